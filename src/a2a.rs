@@ -18,7 +18,7 @@ use http::HeaderValue;
 use crate::fetch::Fetcher;
 use crate::observe::Audit;
 use crate::policy::TypeSet;
-use crate::store::{Store, Terms};
+use crate::store::{Store, StoreOptions};
 pub use chunks::Chunking;
 pub use dialect::Dialect;
 #[cfg(any(test, fuzzing))]
@@ -33,7 +33,7 @@ pub struct Desk<'a> {
     pub fetcher: &'a Fetcher,
     pub store: &'a Arc<Store>,
     pub audit: &'a Audit,
-    pub terms: Terms,
+    pub terms: StoreOptions,
     /// An Agent Card's input modes.
     pub accept: Option<TypeSet>,
     /// Whether `fileWithBytes` is written as the Python SDKs read it.

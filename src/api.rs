@@ -18,10 +18,12 @@ use http::{HeaderMap, HeaderValue, Method, Request};
 
 use crate::a2a::Streams;
 use crate::config::Config;
-use crate::fetch::{Claim, Fetcher};
+use crate::fetch::Fetcher;
+use crate::file::Claim;
+use crate::http::{Reply, Upload};
 use crate::observe::Audit;
 use crate::policy::{Host, Size, Target};
-use crate::proxy::{self, Call, Reply, TrustFile, Upload};
+use crate::proxy::{self, ApiCall, TrustFile};
 use crate::refusal::{Code, Refusal};
 use crate::store::Store;
 pub use answer::plain;
@@ -60,8 +62,8 @@ impl Api {
         api
     }
 
-    async fn answer(&self, request: Request<Upload>, call: Call) -> Result<Reply, Refusal> {
-        let Call { generation, audit, client } = call;
+    async fn answer(&self, request: Request<Upload>, call: ApiCall) -> Result<Reply, Refusal> {
+        let ApiCall { generation, audit, client } = call;
         let (head, body) = request.into_parts();
         let config = &generation.fetcher.config;
         audit.route(&Target::within(config.listen.url(), &head.uri)?);
@@ -100,7 +102,11 @@ impl Api {
 }
 
 impl proxy::Api for Api {
-    fn call(&self, request: Request<Upload>, call: Call) -> BoxFuture<'_, Result<Reply, Refusal>> {
+    fn call(
+        &self,
+        request: Request<Upload>,
+        call: ApiCall,
+    ) -> BoxFuture<'_, Result<Reply, Refusal>> {
         Box::pin(self.answer(request, call))
     }
 }
@@ -138,7 +144,7 @@ impl Context<'_> {
     }
 
     /// How long the caller may take to read an answer.
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         self.fetcher.config.policy.fallback().settings.timeout
     }
 }

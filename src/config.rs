@@ -18,7 +18,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::policy::{Host, HostPattern, Origin, Policy, Scheme, Secret, Size, Target, TypeSet};
 pub use error::ConfigError;
-pub use values::{Span, parse_origin};
+pub use values::{HumanDuration, parse_origin};
 
 /// The annotated default, which `init` prints.
 pub const DEFAULT_FILE: &str = include_str!("../config/fetchgate.toml");

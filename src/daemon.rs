@@ -14,12 +14,14 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::Api;
 use crate::config::{Config, Listen, Source};
-use crate::fetch::{Fetcher, Spool};
+use crate::fetch::Fetcher;
+use crate::file::Spool;
+use crate::http::Server;
 use crate::observe::{Audience, Observer, cannot, notice};
-use crate::proxy::{Authority, Generation, Proxy, Server, TrustFiles};
+use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
 use crate::store::Store;
 use crate::upstream::Roots;
-use listener::{Budget, Listeners};
+use listener::{ConnectionLimit, Listeners};
 
 pub struct Daemon {
     source: Source,
@@ -92,7 +94,7 @@ impl Daemon {
             links::accept(listener, &self.server, &self.connections, current.clone(), api.clone());
         }
         let proxy = Proxy::new(self.server.clone(), current.clone(), Box::new(api));
-        let agents = Budget {
+        let agents = ConnectionLimit {
             server: self.server.clone(),
             open: self.server.observer.metrics.open_connections.clone(),
             limit: Arc::new(move || current.borrow().fetcher.config.limits.connections),
@@ -112,16 +114,18 @@ impl Daemon {
         self.current.borrow().clone()
     }
 
-    /// Reads the config again. If anything is wrong with it, the old one stays in force.
-    pub fn reload(&self) {
+    /// Reads the config again. If anything is wrong with it, the old one stays in force, and
+    /// the result is false.
+    pub fn reload(&self) -> bool {
         let reloaded = self.try_reload();
         self.server.observer.metrics.record_reload(reloaded.is_ok());
-        match reloaded {
+        match &reloaded {
             Ok(()) => notice(format_args!("reloaded {}", self.source.describe())),
             Err(error) => {
                 notice(format_args!("reload failed, so the old policy stays in force: {error}"))
             }
         }
+        reloaded.is_ok()
     }
 
     fn try_reload(&self) -> Result<(), Box<dyn std::error::Error>> {

@@ -4,11 +4,8 @@
 
 mod decode;
 mod download;
-pub mod headers;
-mod inspect;
-mod intake;
+mod headers;
 mod received;
-mod spool;
 
 use std::io;
 use std::sync::Arc;
@@ -20,6 +17,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::config::Config;
+use crate::file::{Checks, Spool};
 use crate::observe::Audit;
 use crate::policy::{
     Decision, Expectation, Label, Origin, Purpose, Rule, Scheme, Target, TypeSet, explain_failure,
@@ -27,9 +25,6 @@ use crate::policy::{
 use crate::refusal::{Code, Refusal};
 use crate::upstream::{OriginBody, Outgoing, Roots, Upstream, timed_out};
 pub use download::{Download, Release};
-pub use inspect::{Checks, Facts, Inspector};
-pub use intake::{Intake, Verified};
-pub use spool::{Blocks, Claim, Held, Spool, private_folder, read_blocks};
 
 /// One config, and the means to fetch under it.
 pub struct Fetcher {
@@ -39,7 +34,7 @@ pub struct Fetcher {
 }
 
 /// A request for a file.
-pub struct Order<'a> {
+pub struct FetchRequest<'a> {
     pub target: Target,
     /// GET or HEAD.
     pub method: Method,
@@ -52,7 +47,7 @@ pub struct Order<'a> {
     pub authorization: Option<HeaderValue>,
 }
 
-impl Order<'_> {
+impl FetchRequest<'_> {
     pub fn get(target: Target, expect: Expectation) -> Self {
         Self {
             target,
@@ -72,39 +67,43 @@ impl Fetcher {
     }
 
     /// Starts on a URL that a peer chose.
-    pub async fn start(&self, order: Order<'_>, audit: &Audit) -> Result<Download, Refusal> {
-        audit.target(&order.target);
+    pub async fn start(
+        &self,
+        request: FetchRequest<'_>,
+        audit: &Audit,
+    ) -> Result<Download, Refusal> {
+        audit.target(&request.target);
         let decision = self.config.policy.decide(
-            &order.target,
-            &order.method,
-            order.client,
+            &request.target,
+            &request.method,
+            request.client,
             Purpose::PeerFile,
         );
         audit.decided(&decision)?;
-        let response = self.open(order, decision, audit).await?;
+        let response = self.open(request, decision, audit).await?;
         audit.status(response.status());
         let no_file = || Refusal::new(Code::UpstreamProtocol, "the origin answered without a file");
         response.into_body().ok_or_else(no_file)
     }
 
-    /// Follows `order` to a response whose head has passed. HEAD and 304 have no body.
+    /// Follows `request` to a response whose head has passed. HEAD and 304 have no body.
     pub async fn open(
         &self,
-        mut order: Order<'_>,
+        mut request: FetchRequest<'_>,
         decision: Decision,
         audit: &Audit,
     ) -> Result<Response<Option<Download>>, Refusal> {
         let rule = decision.rule.clone();
         let mut checks = Checks::new(rule.clone(), Some(audit.clone()));
-        checks.origin = Some(order.target.origin.clone());
-        checks.expect = std::mem::take(&mut order.expect);
-        checks.accept = order.accept.take();
-        checks.before_fetching(&order.method)?;
-        headers::prepare_for_file(&mut order.headers, !checks.expect.is_empty());
+        checks.origin = Some(request.target.origin.clone());
+        checks.expect = std::mem::take(&mut request.expect);
+        checks.accept = request.accept.take();
+        checks.before_fetching(&request.method)?;
+        headers::prepare_for_file(&mut request.headers, !checks.expect.is_empty());
 
         let deadline = Instant::from_std(audit.started()) + rule.settings.timeout;
-        let origin = order.target.origin.clone();
-        let follow = self.follow(&mut order, decision, &origin, &checks, audit);
+        let origin = request.target.origin.clone();
+        let follow = self.follow(&mut request, decision, &origin, &checks, audit);
         let response =
             timeout_at(deadline, follow).await.map_err(|_| too_slow(&rule, &origin))??;
 
@@ -113,7 +112,7 @@ impl Fetcher {
         let download = if head.status == StatusCode::NOT_MODIFIED {
             headers::clean_for_file(&mut head.headers);
             None
-        } else if order.method == Method::HEAD {
+        } else if request.method == Method::HEAD {
             download::check_head(&mut head.headers, &checks)?;
             None
         } else {
@@ -130,7 +129,7 @@ impl Fetcher {
     /// Each hop is matched, resolved and vetted afresh. The first one's rule fixes the limits.
     async fn follow(
         &self,
-        order: &mut Order<'_>,
+        request: &mut FetchRequest<'_>,
         mut decision: Decision,
         first: &Origin,
         checks: &Checks,
@@ -138,14 +137,14 @@ impl Fetcher {
     ) -> Result<Response<OriginBody>, Refusal> {
         let mut hops = 0;
         loop {
-            let response = self.ask(order, &decision, (&checks.rule, first), audit).await?;
-            let host = &order.target.origin.host;
+            let response = self.ask(request, &decision, (&checks.rule, first), audit).await?;
+            let host = &request.target.origin.host;
             let location = match response.status().as_u16() {
                 200..=205 | 207..=299 => return Ok(response),
                 // With an expectation no condition was sent, and there would be nothing to check.
                 304 if checks.expect.is_empty() => return Ok(response),
                 301..=303 | 307 | 308 => response.headers().get(LOCATION),
-                400.. => return Err(Box::pin(failure(response, order, &decision.rule)).await),
+                400.. => return Err(Box::pin(failure(response, request, &decision.rule)).await),
                 _ => None,
             };
             let Some(location) = location else {
@@ -156,52 +155,56 @@ impl Fetcher {
                 return Err(Refusal::new(Code::UpstreamProtocol, message));
             };
             hops += 1;
-            let next = redirect(&order.target, location, hops, checks)?;
-            if next.origin != order.target.origin {
-                headers::cross_origins(&mut order.headers);
-                order.authorization = None;
+            let next = redirect(&request.target, location, hops, checks)?;
+            if next.origin != request.target.origin {
+                headers::cross_origins(&mut request.headers);
+                request.authorization = None;
             }
-            decision =
-                self.config.policy.decide(&next, &order.method, order.client, Purpose::PeerFile);
+            decision = self.config.policy.decide(
+                &next,
+                &request.method,
+                request.client,
+                Purpose::PeerFile,
+            );
             if let Some(waived) = decision.verdict.clone()? {
                 audit.waived(waived);
             }
             let (rule, origin) = (decision.rule.clone(), Some(next.origin.clone()));
-            Checks { rule, origin, ..checks.clone() }.digest_is_stated(&order.method)?;
-            order.target = next;
+            Checks { rule, origin, ..checks.clone() }.digest_is_stated(&request.method)?;
+            request.target = next;
         }
     }
 
     async fn ask(
         &self,
-        order: &Order<'_>,
+        request: &FetchRequest<'_>,
         decision: &Decision,
         first: (&Rule, &Origin),
         audit: &Audit,
     ) -> Result<Response<OriginBody>, Refusal> {
-        let origin = &order.target.origin;
-        let route = self.upstream.route_hop(&decision.rule, origin, first).await?;
+        let origin = &request.target.origin;
+        let destination = self.upstream.resolve_hop(&decision.rule, origin, first).await?;
         let may_forward = decision.rule.forward_authorization && origin.scheme == Scheme::Https;
-        let forwarded = order
+        let forwarded = request
             .authorization
             .as_ref()
             .filter(|_| may_forward)
             .map(|value| (&AUTHORIZATION, value));
         let credential =
             decision.credential(origin).map(|credential| (&credential.header, &credential.value));
-        let mut headers = std::borrow::Cow::Borrowed(&order.headers);
+        let mut headers = std::borrow::Cow::Borrowed(&request.headers);
         for (name, value) in credential.into_iter().chain(forwarded) {
             headers.to_mut().insert(name, value.clone());
         }
-        let patience = Some(first.0.settings.read_timeout);
+
         let outgoing = Outgoing {
-            method: &order.method,
-            target: &order.target,
+            method: &request.method,
+            target: &request.target,
             headers: &headers,
             body: None,
-            patience,
+            timeout: Some(first.0.settings.read_timeout),
         };
-        self.upstream.send(&route, outgoing, audit).await
+        self.upstream.send(&destination, outgoing, audit).await
     }
 }
 
@@ -229,13 +232,17 @@ fn redirect(
         if hops > MAX_REPORTED_REDIRECTS {
             return Err(refusal);
         }
-        checks.object(refusal)?;
+        checks.refuse_or_report(refusal)?;
     }
     Ok(next)
 }
 
 /// The refusal for an origin's 4xx or 5xx.
-async fn failure(response: Response<OriginBody>, order: &Order<'_>, rule: &Rule) -> Refusal {
+async fn failure(
+    response: Response<OriginBody>,
+    request: &FetchRequest<'_>,
+    rule: &Rule,
+) -> Refusal {
     let (head, mut body) = response.into_parts();
     let mut page = Vec::new();
     let read = async {
@@ -249,17 +256,17 @@ async fn failure(response: Response<OriginBody>, order: &Order<'_>, rule: &Rule)
     // The page only refines the message, so it is not worth a long wait.
     _ = timeout(ERROR_PAGE_WAIT.min(rule.settings.read_timeout), read).await;
 
-    let mut refusal = explain_failure(&order.target, head.status, &page, Timestamp::now());
+    let mut refusal = explain_failure(&request.target, head.status, &page, Timestamp::now());
     for name in [RETRY_AFTER, WWW_AUTHENTICATE] {
         for value in head.headers.get_all(&name) {
             refusal = refusal.header(name.clone(), value.clone());
         }
     }
-    if order.authorization.is_some()
+    if request.authorization.is_some()
         && !rule.forward_authorization
         && matches!(refusal.status.as_u16(), 401 | 403)
     {
-        let remedy = rule.remedy(&order.target.origin, "forward_authorization = true");
+        let remedy = rule.remedy(&request.target.origin, "forward_authorization = true");
         refusal =
             refusal.hint(format!("Fetchgate-Authorization was not sent on. To send it, {remedy}."));
     }

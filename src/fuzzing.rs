@@ -18,8 +18,8 @@ use url::Url;
 use crate::a2a::{Content, Document};
 use crate::config::A2a;
 use crate::handles::{Scan, Swap};
-use crate::json::{Base64, Node, Object, Skeleton};
-use crate::mcp::{Events, Frame, read_line};
+use crate::json::{Base64, Node, Object};
+use crate::mcp::{Events, Frame, Skeleton, read_line};
 use crate::policy::{
     Digest, Expectation, Host, HostPattern, Label, MediaType, SNIFF_LEN, Size, Target,
     effective_type, explain_failure, has_signature, is_signed,

@@ -14,12 +14,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::a2a::too_many;
+use crate::budget::offload_if_large;
 use crate::config::Config;
-use crate::fetch::{Checks, Intake, Spool};
-use crate::json::{Node, at_length, quote};
+use crate::file::{Checks, Intake, Spool};
+use crate::json::{Node, quote};
 use crate::policy::Digest;
 use crate::refusal::{Code, Refusal};
-use crate::store::{Batch, FileId, Output, Record, Store, Terms, not_found};
+use crate::store::{Batch, FileId, Output, Record, Store, StoreOptions, not_found};
 pub use find::{Scan, Swap};
 pub use vault::Vault;
 
@@ -27,7 +28,7 @@ pub struct Handles<'a> {
     pub config: &'a Config,
     pub store: &'a Arc<Store>,
     pub spool: &'a Spool,
-    pub terms: Terms,
+    pub terms: StoreOptions,
 }
 
 /// A string that stands for a file: a handle, alone or as the content of a data URL.
@@ -40,13 +41,13 @@ pub struct Reference<'a> {
 impl Handles<'_> {
     pub async fn stow(&self, body: &Bytes) -> Result<(Output, Vec<Record>), Refusal> {
         let min_size = self.config.handles.min_size;
-        let (root, scan) = at_length(body.len(), || {
+        let (root, scan) = offload_if_large(body.len(), || {
             Node::parse(body).map(|root| (root, Scan::new(root, min_size)))
         })?;
         let mut batch = Batch::new(self.store, self.terms.clone());
         let stowed = self.store_files(&scan, root, &mut batch).await;
         let (swaps, records) = batch.settle(stowed).await?;
-        let edits = at_length(body.len(), || scan.edits(root, &mut swaps.into_iter()));
+        let edits = offload_if_large(body.len(), || scan.edits(root, &mut swaps.into_iter()));
         let edits = edits.into_iter().map(|(range, text)| (range, Output::from(text))).collect();
         Ok((Output::spliced(&body.slice_ref(root.text().as_bytes()), edits), records))
     }
@@ -97,7 +98,7 @@ impl Handles<'_> {
 
     pub async fn expand(&self, body: &Bytes) -> Result<(Output, Vec<Record>), Refusal> {
         let mut strings = Vec::new();
-        let root = at_length(body.len(), || {
+        let root = offload_if_large(body.len(), || {
             Node::parse(body).inspect(|root| {
                 root.walk(&mut |_, node| {
                     strings.extend(Reference::text_of(node).map(|text| (node, text)))

@@ -5,7 +5,6 @@
 
 mod base64;
 mod edit;
-mod skeleton;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +17,6 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use crate::refusal::{Code, Refusal};
 pub use base64::{Base64, Decoder};
 pub use edit::{Object, quote, splice};
-pub use skeleton::Skeleton;
 
 /// The exact text of one valid JSON value.
 #[derive(Clone, Copy, Debug)]
@@ -207,11 +205,6 @@ pub fn read_as<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
         )
     };
     serde_json::from_str(Node::parse(body)?.text()).map_err(invalid)
-}
-
-/// Runs `work` over `size` bytes. If that is long, another thread takes over the event loop.
-pub fn at_length<T>(size: usize, work: impl FnOnce() -> T) -> T {
-    if size > 256 << 10 { tokio::task::block_in_place(work) } else { work() }
 }
 
 fn next_token(bytes: &[u8], from: usize) -> usize {

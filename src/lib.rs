@@ -6,8 +6,10 @@
 // A fuzz build leaves `main` out, so that only the parsers are compiled to code.
 #![cfg_attr(fuzzing, allow(unused))]
 
-// Each module uses only those above it.
+// Each module uses only those above it, which `tests/layers.rs` checks.
 mod refusal;
+
+mod sync;
 
 mod policy;
 
@@ -15,13 +17,17 @@ mod config;
 
 mod observe;
 
+mod json;
+
+mod budget;
+
+mod http;
+
+mod file;
+
 mod upstream;
 
 mod fetch;
-
-mod proxy;
-
-mod json;
 
 mod store;
 
@@ -31,9 +37,11 @@ mod handles;
 
 mod redact;
 
-mod mcp;
+mod proxy;
 
 mod api;
+
+mod mcp;
 
 mod daemon;
 

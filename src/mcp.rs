@@ -6,6 +6,7 @@ mod calls;
 mod frame;
 mod http;
 mod schema;
+mod skeleton;
 mod sse;
 
 use std::io;
@@ -25,12 +26,13 @@ use calls::{Call, Calls, Fault};
 use frame::Broken;
 pub use frame::{Frame, read_line};
 use schema::Tools;
+pub use skeleton::Skeleton;
 #[cfg(any(test, fuzzing))]
 pub use sse::Events;
 
 pub struct Relay {
     vault: Vault,
-    server: Server,
+    server: Transport,
     /// The largest message.
     limit: Size,
     calls: Calls,
@@ -38,7 +40,7 @@ pub struct Relay {
     client: Arc<Mutex<BufWriter<tokio::io::Stdout>>>,
 }
 
-pub enum Server {
+pub enum Transport {
     /// `None` once closed.
     Child(Mutex<Option<BufWriter<ChildStdin>>>),
     Http(Arc<Endpoint>),
@@ -52,14 +54,14 @@ struct Outgoing {
     pieces: Vec<Bytes>,
 }
 
-impl Server {
+impl Transport {
     pub fn child(stdin: Option<ChildStdin>) -> Self {
         Self::Child(Mutex::new(stdin.map(BufWriter::new)))
     }
 }
 
 impl Relay {
-    pub fn new(vault: Vault, server: Server, limit: Size) -> Arc<Self> {
+    pub fn new(vault: Vault, server: Transport, limit: Size) -> Arc<Self> {
         let client = Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout())));
         Arc::new(Self {
             vault,
@@ -104,8 +106,8 @@ impl Relay {
     /// Tells the server that nothing more will come.
     pub async fn hang_up(&self) {
         match &self.server {
-            Server::Child(stdin) => drop(stdin.lock().await.take()),
-            Server::Http(endpoint) => endpoint.end_session().await,
+            Transport::Child(stdin) => drop(stdin.lock().await.take()),
+            Transport::Http(endpoint) => endpoint.end_session().await,
         }
     }
 
@@ -188,7 +190,7 @@ impl Relay {
         let result = || answer.get("result").into_iter();
         match (call.method.as_str(), &self.server) {
             ("tools/list", _) => result().for_each(|result| self.tools.learn(result)),
-            ("initialize", Server::Http(endpoint)) => result().for_each(|it| endpoint.agree(it)),
+            ("initialize", Transport::Http(endpoint)) => result().for_each(|it| endpoint.agree(it)),
             _ => {}
         }
     }
@@ -234,8 +236,8 @@ impl Relay {
 
     async fn send_server(self: &Arc<Self>, message: Outgoing) {
         let stdin = match &self.server {
-            Server::Http(endpoint) => return endpoint.send(self, message).await,
-            Server::Child(stdin) => stdin,
+            Transport::Http(endpoint) => return endpoint.send(self, message).await,
+            Transport::Child(stdin) => stdin,
         };
         let written = match &mut *stdin.lock().await {
             Some(stdin) => write_line(stdin, &message.pieces).await,

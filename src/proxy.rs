@@ -1,6 +1,6 @@
 //! The proxy's front door: who is calling, and which way each request goes.
 //!
-//! A request is read by `server`, judged here, and handed to `deliver` (the `fetch` action),
+//! A request is read by `http`, judged here, and handed to `deliver` (the `fetch` action),
 //! `relay` (`api`), `connect` (CONNECT and tunnels) or the API.
 
 mod authority;
@@ -8,16 +8,13 @@ mod caller;
 mod connect;
 mod deliver;
 mod hello;
+mod pipe;
 mod rate;
 mod reissue;
 mod relay;
-mod reply;
 mod sending;
-mod server;
-mod socket;
 mod splice;
 mod trust;
-mod upload;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -27,19 +24,15 @@ use http::header::{AUTHORIZATION, CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::{HeaderValue, Method, Request};
 use tokio::sync::watch;
 
-use crate::fetch::{Fetcher, Order};
+use crate::fetch::{FetchRequest, Fetcher};
+use crate::http::{Activity, Io, Reply, Server, Socket, Upload};
 use crate::observe::Audit;
 use crate::policy::{Action, Decision, Expectation, Host, Origin, Policy, Purpose, Scheme, Target};
 use crate::refusal::{Code, Refusal};
 pub use authority::Authority;
 use caller::{Caller, Credentials};
-pub use deliver::whole_file;
 use rate::RateLimiter;
-pub use reply::{Payload, Reply, raw_response};
-pub use server::Server;
-pub use socket::{Seat, Socket};
 pub use trust::{TrustFile, TrustFiles};
-pub use upload::Upload;
 
 pub struct Proxy {
     server: Server,
@@ -58,10 +51,14 @@ pub struct Generation {
 
 /// The service that answers requests for the proxy itself.
 pub trait Api: Send + Sync {
-    fn call(&self, request: Request<Upload>, call: Call) -> BoxFuture<'_, Result<Reply, Refusal>>;
+    fn call(
+        &self,
+        request: Request<Upload>,
+        call: ApiCall,
+    ) -> BoxFuture<'_, Result<Reply, Refusal>>;
 }
 
-pub struct Call {
+pub struct ApiCall {
     pub generation: Arc<Generation>,
     pub audit: Audit,
     /// Who is calling, or why they are turned away from any route that needs a token.
@@ -93,10 +90,10 @@ impl Proxy {
         self.serve_http(socket, activity, false, channel).await;
     }
 
-    fn serve_http<S: server::Io>(
+    fn serve_http<S: Io>(
         self: Arc<Self>,
         io: S,
-        activity: Arc<socket::Activity>,
+        activity: Arc<Activity>,
         is_h2: bool,
         channel: Channel,
     ) -> BoxFuture<'static, ()> {
@@ -149,13 +146,13 @@ impl Proxy {
         match decision.action {
             Action::Fetch => {
                 let (head, _) = request.into_parts();
-                let order = Order {
+                let fetch = FetchRequest {
                     method: head.method,
                     headers: head.headers,
                     client,
-                    ..Order::get(target, expect)
+                    ..FetchRequest::get(target, expect)
                 };
-                self.deliver(order, head.version, decision, &generation.fetcher, &audit).await
+                self.deliver(fetch, head.version, decision, &generation.fetcher, &audit).await
             }
             _ => {
                 Box::pin(self.relay(request, target, &caller, decision, &generation.fetcher, audit))
@@ -179,7 +176,7 @@ impl Proxy {
             audit.client(client);
             self.admit(channel, client, &generation).map(|()| client.map(str::to_owned))
         });
-        self.api.call(request, Call { generation, audit, client })
+        self.api.call(request, ApiCall { generation, audit, client })
     }
 
     fn admit(

@@ -20,7 +20,8 @@ use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
 use crate::config::{self, Config};
-use crate::fetch::{Blocks, Verified};
+use crate::file::Verified;
+use crate::http::Blocks;
 use crate::refusal::{Code, Refusal};
 use crate::upstream::Roots;
 use backend::Backend;
@@ -41,7 +42,7 @@ pub struct Store {
 
 /// Whose a new file is, and how long it stays.
 #[derive(Clone)]
-pub struct Terms {
+pub struct StoreOptions {
     pub owner: Option<String>,
     pub expires_at: Timestamp,
 }
@@ -58,16 +59,18 @@ impl Store {
     }
 
     /// `retention` is the caller's wish, if any.
-    pub fn terms(
+    pub fn options(
         &self,
         owner: Option<&str>,
         retention: Option<Duration>,
-    ) -> Result<Terms, Refusal> {
+    ) -> Result<StoreOptions, Refusal> {
         let (retention, limit) =
             (retention.unwrap_or(self.settings.retention), self.settings.max_retention);
         if retention.is_zero() || retention > limit {
-            let message =
-                format!("retention must be above zero and at most {}", config::Span(limit));
+            let message = format!(
+                "retention must be above zero and at most {}",
+                config::HumanDuration(limit)
+            );
             return Err(Refusal::new(Code::InvalidRequest, message)
                 .hint("Ask for less, or raise max_retention under [store]."));
         }
@@ -75,7 +78,7 @@ impl Store {
         let end = Timestamp::now().as_duration().unsigned_abs() + retention;
         let expires_at =
             Timestamp::from_second(end.as_secs_f64().ceil() as i64).unwrap_or(Timestamp::MAX);
-        Ok(Terms { owner: owner.map(str::to_owned), expires_at })
+        Ok(StoreOptions { owner: owner.map(str::to_owned), expires_at })
     }
 
     /// Returns once the file is durable.
@@ -83,9 +86,9 @@ impl Store {
         &self,
         file: Verified,
         filename: Option<String>,
-        terms: &Terms,
+        options: &StoreOptions,
     ) -> Result<Record, Refusal> {
-        let record = Record::new(FileId::random(), file.facts(), filename, terms);
+        let record = Record::new(FileId::random(), file.facts(), filename, options);
         self.write(&record, file).await?;
         Ok(record)
     }

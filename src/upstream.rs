@@ -1,13 +1,11 @@
 //! The way out: resolve, vet, dial, TLS and reuse.
 
-mod conduit;
+mod connection;
 mod dial;
-mod link;
 mod named;
 mod pool;
 mod resolve;
 mod tls;
-mod wire;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -23,18 +21,17 @@ use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::timeout;
 
-use crate::config::{Config, Span, UpstreamProxy};
+use crate::config::{Config, HumanDuration, UpstreamProxy};
+use crate::http::Wire;
 use crate::observe::Audit;
 use crate::policy::{Host, Origin, Rule, Scheme, Target, Topology, Vetted};
 use crate::refusal::{Code, Refusal, root_cause};
-pub use conduit::Conduit;
+use connection::{Connection, HttpVersion};
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
-use link::{Link, Speak};
 pub use named::named_endpoint_client;
 use pool::{Key, Lease, Pool};
 pub use resolve::Resolver;
 pub use tls::{Roots, crypto};
-pub use wire::Wire;
 
 pub struct Upstream {
     resolver: Resolver,
@@ -45,7 +42,7 @@ pub struct Upstream {
 }
 
 /// An origin, and the addresses at which a rule allows it to be reached.
-pub struct Route<'a> {
+pub struct Destination<'a> {
     origin: &'a Origin,
     addresses: Vec<Vetted>,
     /// The rule that sets the time limits, and the origin that it was matched for.
@@ -58,7 +55,7 @@ pub struct Outgoing<'a> {
     pub headers: &'a HeaderMap,
     pub body: Option<RequestBody>,
     /// How long the origin may take to answer once it is connected.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 pub type RequestBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
@@ -75,21 +72,21 @@ impl Upstream {
     }
 
     /// One lookup. Whatever is dialled for this request comes from its answer.
-    pub async fn route<'a>(
+    pub async fn resolve<'a>(
         &self,
         rule: &'a Rule,
         origin: &'a Origin,
-    ) -> Result<Route<'a>, Refusal> {
-        self.route_hop(rule, origin, (rule, origin)).await
+    ) -> Result<Destination<'a>, Refusal> {
+        self.resolve_hop(rule, origin, (rule, origin)).await
     }
 
     /// The same for one of a chain of redirects, whose `first` hop fixes the time limits.
-    pub async fn route_hop<'a>(
+    pub async fn resolve_hop<'a>(
         &self,
         rule: &Rule,
         origin: &'a Origin,
         first: (&'a Rule, &'a Origin),
-    ) -> Result<Route<'a>, Refusal> {
+    ) -> Result<Destination<'a>, Refusal> {
         let addresses = match &origin.host {
             Host::Ip(ip) => self.topology.vet(rule, origin, &[*ip])?,
             Host::Name(name) => {
@@ -97,7 +94,7 @@ impl Upstream {
                 self.topology.vet(rule, origin, &answer)?
             }
         };
-        Ok(Route { origin, addresses, first })
+        Ok(Destination { origin, addresses, first })
     }
 
     /// Whether a connection that is already open may stay open under `rule`.
@@ -106,35 +103,37 @@ impl Upstream {
     }
 
     /// A bare connection, for a tunnel.
-    pub async fn open(&self, route: &Route<'_>) -> Result<(Wire, Vetted), Refusal> {
-        route.in_time(dial::race(route.origin, &route.addresses, self.via.as_ref())).await
+    pub async fn open(&self, destination: &Destination<'_>) -> Result<(Wire, Vetted), Refusal> {
+        destination
+            .in_time(dial::race(destination.origin, &destination.addresses, self.via.as_ref()))
+            .await
     }
 
     pub async fn send(
         &self,
-        route: &Route<'_>,
+        destination: &Destination<'_>,
         mut outgoing: Outgoing<'_>,
         audit: &Audit,
     ) -> Result<Response<OriginBody>, Refusal> {
-        let speak = speak(&outgoing);
+        let version = version(&outgoing);
         // An origin may close an idle connection just as we reuse it. A request that it cannot
         // have acted on, or that is safe to repeat, gets one more try on a fresh connection.
         let is_repeatable = outgoing.body.is_none() && outgoing.method.is_safe();
-        let mut reused = self.pool.take(route.origin, &route.addresses, speak);
+        let mut reused = self.pool.take(destination.origin, &destination.addresses, version);
         loop {
             let is_reused = reused.is_some();
             let mut lease = match reused.take() {
                 Some(lease) => lease,
-                None => Box::pin(self.connect(route, speak, audit)).await?,
+                None => Box::pin(self.connect(destination, version, audit)).await?,
             };
             let address = lease.address();
             audit.address(address);
-            let patience = outgoing.patience;
+            let head_timeout = outgoing.timeout;
             let answer = lease.send(&mut outgoing);
-            let answer = match patience {
+            let answer = match head_timeout {
                 Some(limit) => timeout(limit, answer).await.map_err(|_| {
-                    lease.distrust();
-                    silent(route.first.0, route.first.1)
+                    lease.evict();
+                    silent(destination.first.0, destination.first.1)
                 })?,
                 None => answer.await,
             };
@@ -143,37 +142,38 @@ impl Upstream {
                     return Ok(response.map(|body| OriginBody { body, address, _lease: lease }));
                 }
                 Err(failure) if is_reused && (failure.is_unsent || is_repeatable) => {}
-                Err(failure) => return Err(broken(route.origin, &*failure.cause)),
+                Err(failure) => return Err(broken(destination.origin, &*failure.cause)),
             }
         }
     }
 
     async fn connect(
         &self,
-        route: &Route<'_>,
-        speak: Speak,
+        destination: &Destination<'_>,
+        version: HttpVersion,
         audit: &Audit,
     ) -> Result<Lease, Refusal> {
-        let origin = route.origin;
+        let origin = destination.origin;
         let connect = async {
-            let (wire, address) = dial::race(origin, &route.addresses, self.via.as_ref()).await?;
+            let (wire, address) =
+                dial::race(origin, &destination.addresses, self.via.as_ref()).await?;
             audit.address(address.socket().ip());
-            let link = match origin.scheme {
-                Scheme::Http => Link::start(wire, speak == Speak::Http2).await,
+            let connection = match origin.scheme {
+                Scheme::Http => Connection::start(wire, version == HttpVersion::Http2).await,
                 Scheme::Https => {
                     let (stream, is_h2) =
-                        self.tls.connect(origin, wire, speak == Speak::Any).await?;
-                    Link::start(stream, is_h2).await
+                        self.tls.connect(origin, wire, version == HttpVersion::Any).await?;
+                    Connection::start(stream, is_h2).await
                 }
             };
-            let link = link.map_err(|error| broken(origin, &error))?;
-            Ok(self.pool.adopt(Key { origin: origin.clone(), address, speak }, link))
+            let connection = connection.map_err(|error| broken(origin, &error))?;
+            Ok(self.pool.adopt(Key { origin: origin.clone(), address, version }, connection))
         };
-        route.in_time(connect).await
+        destination.in_time(connect).await
     }
 }
 
-impl Route<'_> {
+impl Destination<'_> {
     async fn in_time<T>(
         &self,
         connect: impl Future<Output = Result<T, Refusal>>,
@@ -186,7 +186,7 @@ impl Route<'_> {
     }
 }
 
-fn speak(outgoing: &Outgoing) -> Speak {
+fn version(outgoing: &Outgoing) -> HttpVersion {
     let is_grpc = || {
         let content_type = outgoing.headers.get(CONTENT_TYPE).map(|value| value.as_bytes());
         content_type.is_some_and(|value| {
@@ -194,11 +194,11 @@ fn speak(outgoing: &Outgoing) -> Speak {
         })
     };
     if outgoing.headers.contains_key(UPGRADE) {
-        Speak::Http1
+        HttpVersion::Http1
     } else if outgoing.target.origin.scheme == Scheme::Http && is_grpc() {
-        Speak::Http2
+        HttpVersion::Http2
     } else {
-        Speak::Any
+        HttpVersion::Any
     }
 }
 
@@ -215,10 +215,10 @@ pub fn topology(config: &Config) -> Topology {
     Topology { nat64_prefixes: config.dns.nat64_prefixes.clone(), listeners }
 }
 
-/// The refusal for the time limit `key`, which the origin passed by doing `what`.
+/// The refusal for the time limit `key`. Its message reads "<host> <what> <limit>".
 pub fn timed_out(rule: &Rule, origin: &Origin, what: &str, key: &str, limit: Duration) -> Refusal {
-    let remedy = rule.remedy(origin, &format!("{key} = \"{}\"", Span(limit * 2)));
-    Refusal::new(Code::Timeout, format!("{} {what} {}", origin.host, Span(limit)))
+    let remedy = rule.remedy(origin, &format!("{key} = \"{}\"", HumanDuration(limit * 2)));
+    Refusal::new(Code::Timeout, format!("{} {what} {}", origin.host, HumanDuration(limit)))
         .hint(format!("Try again. To wait longer, {remedy}."))
 }
 

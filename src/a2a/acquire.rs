@@ -6,7 +6,8 @@ use super::Desk;
 use super::assembly::Assembly;
 use super::data::{self, is_data_url};
 use super::part::{Content, Declared, Part, invalid};
-use crate::fetch::{Checks, Intake, Order, Verified};
+use crate::fetch::FetchRequest;
+use crate::file::{Checks, Intake, Verified};
 use crate::json::Node;
 use crate::policy::{Size, Target};
 use crate::refusal::Refusal;
@@ -151,14 +152,14 @@ impl Desk<'_> {
     }
 
     async fn download(&self, target: Target, declared: Declared) -> Result<Verified, Refusal> {
-        let order = Order {
+        let request = FetchRequest {
             client: self.terms.owner.as_deref(),
             accept: self.accept.clone(),
             authorization: self.authorization.clone(),
-            ..Order::get(target, declared.expect)
+            ..FetchRequest::get(target, declared.expect)
         };
         let audit = self.audit.download();
-        let file = async { self.fetcher.start(order, &audit).await?.whole(drop).await }.await;
+        let file = async { self.fetcher.start(request, &audit).await?.whole(drop).await }.await;
         audit.end_download(file.as_ref().map(|file| file.facts().size));
         file
     }

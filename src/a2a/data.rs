@@ -5,7 +5,7 @@ use memchr::memchr;
 use percent_encoding::percent_decode;
 
 use super::assembly::check_inline;
-use crate::fetch::{Checks, Intake, Spool, Verified};
+use crate::file::{Checks, Intake, Spool, Verified};
 use crate::json::{Base64, Decoder, Node};
 use crate::policy::{Label, Size};
 use crate::refusal::{Code, Refusal};

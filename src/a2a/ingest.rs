@@ -10,8 +10,9 @@ use super::document::Document;
 use super::join::{Joined, Streams};
 use super::part::{Part, stamped};
 use super::{Desk, Dialect};
-use crate::config::Span;
-use crate::json::{Node, Object, at_length};
+use crate::budget::offload_if_large;
+use crate::config::HumanDuration;
+use crate::json::{Node, Object};
 use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, Description, Output};
 
@@ -125,7 +126,7 @@ impl Desk<'_> {
             }
         };
         let late = |_| {
-            let limit = Span(config.policy.fallback().settings.timeout);
+            let limit = HumanDuration(config.policy.fallback().settings.timeout);
             Refusal::new(
                 Code::Timeout,
                 format!("the document's files did not all arrive within {limit}"),
@@ -146,7 +147,7 @@ impl Desk<'_> {
 }
 
 pub fn read(body: &[u8], max_parts: usize) -> Result<Document<'_>, Refusal> {
-    at_length(body.len(), || {
+    offload_if_large(body.len(), || {
         let root = Node::parse(body)?;
         if !root.is_object() && !root.is_array() && !root.is_null() {
             return Err(Refusal::new(Code::InvalidRequest, "an A2A document is a JSON object"));

@@ -12,11 +12,11 @@ use super::assembly::Assembly;
 use super::document::{Artifact, Document};
 use super::part::{Part, expectation, invalid, stamped};
 use super::{Desk, Dialect};
-use crate::fetch::Claim;
+use crate::file::Claim;
 use crate::json::{Node, Object, quote, splice};
-use crate::observe::lock;
 use crate::policy::Expectation;
 use crate::refusal::{Code, Refusal};
+use crate::sync::lock;
 
 /// The artifacts whose last chunk has not come yet.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use http::{HeaderValue, Response, StatusCode};
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::proxy::{Payload, Reply};
+use crate::http::{Payload, Reply};
 use crate::refusal::{Code, Refusal};
 
 pub const JSON: &str = "application/json";

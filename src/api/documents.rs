@@ -8,21 +8,23 @@ use super::Context;
 use super::answer::{self, JSON, to_json};
 use super::files::attach;
 use crate::a2a::{Chunking, Desk, Ingested, Options, Rejection};
+use crate::budget::offload_if_large;
 use crate::handles::Handles;
-use crate::json::{Node, Object, at_length, read_as};
+use crate::http::{Payload, Reply, Upload};
+use crate::json::{Node, Object, read_as};
 use crate::policy::{Expectation, Size};
-use crate::proxy::{Payload, Reply, Upload, whole_file};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Description, FileId, Output, Record, Terms};
+use crate::store::{Description, FileId, Output, Record, StoreOptions};
 
 impl Context<'_> {
     pub(super) async fn fetch(&self, body: Upload) -> Result<Reply, Refusal> {
         let (desk, body) = (self.desk()?, self.read_document(body).await?);
-        let (file, filename) = desk.fetch(at_length(body.len(), || Node::parse(&body))?).await?;
+        let (file, filename) =
+            desk.fetch(offload_if_large(body.len(), || Node::parse(&body))?).await?;
         let mut reply = Response::new(Payload::EMPTY);
         attach(reply.headers_mut(), filename.as_deref());
         self.audit.file(file.facts().sha256, &file.facts().content_type.media_type);
-        *reply.body_mut() = whole_file(file, reply.headers_mut(), self.patience());
+        *reply.body_mut() = file.into_payload(reply.headers_mut(), self.timeout());
         Ok(reply)
     }
 
@@ -87,11 +89,11 @@ impl Context<'_> {
             &self.fetcher.spool,
             self.query.encode_twice,
         )?;
-        Ok(answer::typed("application/jsonl", Payload::within(lines, self.patience())))
+        Ok(answer::typed("application/jsonl", Payload::within(lines, self.timeout())))
     }
 
-    pub(super) fn terms(&self) -> Result<Terms, Refusal> {
-        self.api.store.terms(self.client, self.query.retention)
+    pub(super) fn options(&self) -> Result<StoreOptions, Refusal> {
+        self.api.store.options(self.client, self.query.retention)
     }
 
     fn desk(&self) -> Result<Desk<'_>, Refusal> {
@@ -106,7 +108,7 @@ impl Context<'_> {
             fetcher: self.fetcher,
             store: &self.api.store,
             audit: self.audit,
-            terms: self.terms()?,
+            terms: self.options()?,
             accept,
             encode_twice: self.query.encode_twice,
             authorization,
@@ -118,7 +120,7 @@ impl Context<'_> {
             config: &self.fetcher.config,
             store: &self.api.store,
             spool: &self.fetcher.spool,
-            terms: self.terms()?,
+            terms: self.options()?,
         })
     }
 
@@ -143,7 +145,7 @@ impl Context<'_> {
         let length = output.len();
         let mut reply = answer::typed(
             JSON,
-            Payload::within(output.into_blocks(&self.api.store), self.patience()),
+            Payload::within(output.into_blocks(&self.api.store), self.timeout()),
         );
         reply.headers_mut().insert(CONTENT_LENGTH, length.into());
         reply

@@ -9,17 +9,18 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Context;
 use super::answer::{self, to_json};
-use crate::fetch::{Checks, Fetcher, Intake, Verified};
+use crate::fetch::Fetcher;
+use crate::file::{Checks, Intake, Verified};
+use crate::http::{Payload, Reply, Upload, parse_range};
 use crate::observe::{Audit, is_unprintable};
 use crate::policy::{Expectation, Label};
-use crate::proxy::{Payload, Reply, Upload};
 use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, FileId, Record, Store};
 
 impl Context<'_> {
     pub(super) async fn put(&self, body: Upload) -> Result<Reply, Refusal> {
         let (terms, filename) =
-            (self.terms()?, Record::check_filename(self.query.filename.clone())?);
+            (self.options()?, Record::check_filename(self.query.filename.clone())?);
         let expect = Expectation::from_headers(self.headers)?;
         let file = receive(self.headers, body, expect, self.fetcher, self.audit).await?;
         let mut batch = Batch::new(&self.api.store, terms);
@@ -35,7 +36,7 @@ impl Context<'_> {
         let record = self.api.store.find(id, self.client).await?;
         // An agent may fetch an ingested part's URL as it would any other, with its expectations.
         Checks::of_caller(Expectation::from_headers(self.headers)?).facts(&record.facts())?;
-        send(&self.api.store, &record, method, self.headers, self.patience(), self.audit).await
+        send(&self.api.store, &record, method, self.headers, self.timeout(), self.audit).await
     }
 
     pub(super) async fn delete(&self, id: FileId) -> Result<Reply, Refusal> {
@@ -78,7 +79,7 @@ pub async fn send(
     record: &Record,
     method: &Method,
     asked: &HeaderMap,
-    patience: Duration,
+    timeout: Duration,
     audit: &Audit,
 ) -> Result<Reply, Refusal> {
     let tag = format!("\"{}\"", record.sha256);
@@ -101,7 +102,7 @@ pub async fn send(
     let payload = if method == Method::HEAD {
         Payload::EMPTY
     } else {
-        Payload::within(store.read(record, range.clone()).await?, patience)
+        Payload::within(store.read(record, range.clone()).await?, timeout)
     };
     audit.file(record.sha256, &record.media_type);
     let mut reply = Response::new(payload);
@@ -141,18 +142,6 @@ fn disposition(filename: &str) -> String {
     let exact = (ascii != name)
         .then(|| format!("; filename*=UTF-8''{}", utf8_percent_encode(name, NOT_ATTR_CHAR)));
     format!("attachment; filename=\"{ascii}\"{}", exact.unwrap_or_default())
-}
-
-/// One byte range, which is empty if it lies outside the file. Any other form gets the whole file.
-fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
-    match header.strip_prefix("bytes=")?.trim().split_once('-')? {
-        ("", count) => Some(size.saturating_sub(count.parse().ok()?)..size),
-        (first, "") => Some(first.parse().ok()?..size),
-        (first, last) => {
-            let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
-            (first <= last).then(|| first..last.saturating_add(1).min(size))
-        }
-    }
 }
 
 /// For text that is visible ASCII by construction.

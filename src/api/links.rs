@@ -7,12 +7,13 @@ use http::{Method, Request, StatusCode};
 
 use super::{Api, answer, files};
 use crate::fetch::Fetcher;
+use crate::http::{Reply, Upload};
 use crate::json::Object;
-use crate::observe::{Audit, lock};
+use crate::observe::Audit;
 use crate::policy::Target;
-use crate::proxy::{Reply, Upload};
 use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Links};
+use crate::sync::lock;
 
 impl Api {
     pub async fn answer_link(
@@ -47,8 +48,8 @@ impl Api {
         )?;
         if head.method != Method::PUT {
             let record = self.store.find_for_anyone(id).await?;
-            let patience = config.policy.fallback().settings.timeout;
-            return files::send(&self.store, &record, &head.method, &head.headers, patience, audit)
+            let timeout = config.policy.fallback().settings.timeout;
+            return files::send(&self.store, &record, &head.method, &head.headers, timeout, audit)
                 .await;
         }
         let _turn = self.uploading.enter(id)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::config::Span;
+use crate::config::HumanDuration;
 use crate::policy::TypeSet;
 use crate::refusal::{Code, Refusal};
 
@@ -47,7 +47,9 @@ impl Query {
                         );
                     }
                 }
-                "retention" => query.retention = Some(value.parse::<Span>().map_err(invalid)?.0),
+                "retention" => {
+                    query.retention = Some(value.parse::<HumanDuration>().map_err(invalid)?.0)
+                }
                 "filename" => query.filename = Some(value),
                 "encodeTwice" => query.encode_twice = flag(&value).map_err(invalid)?,
                 "partial" => query.partial = flag(&value).map_err(invalid)?,

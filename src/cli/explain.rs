@@ -10,7 +10,7 @@ use super::env::client_named;
 use super::failure::status_of;
 use super::{Done, Failure, PolicyFlags, print};
 use crate::config::{Config, Source};
-use crate::fetch::Checks;
+use crate::file::Checks;
 use crate::observe::Printable;
 use crate::policy::{Action, Decision, Host, Mode, Purpose, Scheme, Target};
 use crate::refusal::Refusal;

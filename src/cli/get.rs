@@ -15,7 +15,8 @@ use tempfile::NamedTempFile;
 use super::vault::{self, VaultFlags};
 use super::{Done, Failure, PolicyFlags};
 use crate::config::{Config, Source};
-use crate::fetch::{Checks, Fetcher, Intake, Order, Spool, Verified};
+use crate::fetch::{FetchRequest, Fetcher};
+use crate::file::{Checks, Intake, Spool, Verified};
 use crate::handles::Vault;
 use crate::observe::{Audience, Audit, Observer, cannot, notice};
 use crate::policy::{Digest, Expectation, Label, MediaType, Target};
@@ -106,8 +107,9 @@ async fn download(
     audit.client(client);
 
     let fetch = async {
-        let download =
-            fetcher.start(Order { client, ..Order::get(target, expect) }, &audit).await?;
+        let download = fetcher
+            .start(FetchRequest { client, ..FetchRequest::get(target, expect) }, &audit)
+            .await?;
         let bar = progress_bar(download.length());
         let file = download.whole(|bytes| bar.set_position(bytes)).await;
         bar.finish_and_clear();

@@ -18,7 +18,7 @@ use super::vault::VaultFlags;
 use super::{Done, Failure};
 use crate::config::Source;
 use crate::handles::Vault;
-use crate::mcp::{Endpoint, Relay, Server};
+use crate::mcp::{Endpoint, Relay, Transport};
 use crate::observe::notice;
 use crate::policy::Size;
 use crate::upstream::{Roots, named_endpoint_client};
@@ -70,7 +70,7 @@ impl Mcp {
                     parse_url(url)?,
                     parse_headers(&self.header)?,
                 );
-                relay_http(Relay::new(vault, Server::Http(Arc::new(endpoint)), limit), signals)
+                relay_http(Relay::new(vault, Transport::Http(Arc::new(endpoint)), limit), signals)
                     .await
             }
         };
@@ -104,7 +104,7 @@ async fn relay_child(
     let group = child.id().map(|id| Pid::from_raw(id as i32));
     // An error means that the group is gone already.
     let signal_group = |signal| group.inspect(|&group| _ = killpg(group, signal));
-    let relay = Relay::new(vault, Server::child(child.stdin.take()), limit);
+    let relay = Relay::new(vault, Transport::child(child.stdin.take()), limit);
     let (reader, output) = (relay.clone(), child.stdout.take());
     let output_end = CancellationToken::new();
     let at_end = output_end.clone().drop_guard();

@@ -14,8 +14,8 @@ use url::form_urlencoded::Serializer;
 
 use super::vault::VaultFlags;
 use super::{Done, Failure, print};
-use crate::config::{Source, Span};
-use crate::fetch::{Checks, Intake};
+use crate::config::{HumanDuration, Source};
+use crate::file::{Checks, Intake};
 use crate::handles::Vault;
 use crate::observe::cannot;
 use crate::policy::{Label, MediaType};
@@ -42,7 +42,7 @@ pub struct Put {
 
     /// How long to keep it, such as 7d
     #[arg(long, value_name = "DURATION")]
-    retention: Option<Span>,
+    retention: Option<HumanDuration>,
 
     #[command(flatten)]
     vault: VaultFlags,
@@ -71,7 +71,7 @@ impl Put {
 
         match self.vault.open(&config, &Roots::load(&config))? {
             Vault::Local { store, spool, owner, .. } => {
-                let terms = store.terms(owner.as_deref(), self.retention.map(|span| span.0))?;
+                let terms = store.options(owner.as_deref(), self.retention.map(|span| span.0))?;
                 let label = Label::parse(media_type.as_str());
                 let mut intake = Intake::new(
                     Checks { label, ..Checks::new(config.policy.fallback().clone(), None) },

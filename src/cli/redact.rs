@@ -6,7 +6,8 @@ use serde::de::IgnoredAny;
 
 use super::{Done, Failure};
 use crate::config::Source;
-use crate::json::{Node, Skeleton};
+use crate::json::Node;
+use crate::mcp::Skeleton;
 use crate::observe::notice;
 use crate::redact::redact;
 

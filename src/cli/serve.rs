@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::{Done, Failure, PolicyFlags};
-use crate::config::{Source, Span};
+use crate::config::{HumanDuration, Source};
 use crate::daemon::Daemon;
 use crate::observe::notice;
 use crate::proxy::{Generation, TrustFile};
@@ -59,7 +59,10 @@ impl Serve {
         tell_systemd(&[NotifyState::Stopping]);
         let limit = daemon.generation().fetcher.config.limits.drain;
         let drained = daemon.drain();
-        notice(format_args!("draining for up to {}; signal again to stop at once", Span(limit)));
+        notice(format_args!(
+            "draining for up to {}; signal again to stop at once",
+            HumanDuration(limit)
+        ));
         tokio::select! {
             () = drained => {}
             () = stop() => {}

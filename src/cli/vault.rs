@@ -7,7 +7,7 @@ use clap::Args;
 use super::Failure;
 use super::env::{TOKEN_VARIABLE, URL_VARIABLE};
 use crate::config::{Config, parse_origin};
-use crate::fetch::Spool;
+use crate::file::Spool;
 use crate::handles::Vault;
 use crate::policy::Secret;
 use crate::refusal::{Code, Refusal};

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::LogFormat;
-use super::values::{DnsServer, PathPrefix, SecretTable, Span, Text};
+use super::values::{DnsServer, HumanDuration, PathPrefix, SecretTable, Text};
 use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, Size, Target};
 
 /// Declares tables in which every key is optional and no other key is allowed.
@@ -68,7 +68,7 @@ tables! {
         max_size: Option<Text<Size>>,
         types: Option<Vec<Text<MediaType>>>,
         require_digest: Option<bool>,
-        hold_for: Option<Text<Span>>,
+        hold_for: Option<Text<HumanDuration>>,
         connect_timeout: Option<Text<Duration>>,
         read_timeout: Option<Text<Duration>>,
         timeout: Option<Text<Duration>>,
@@ -108,7 +108,7 @@ tables! {
         spool: Option<Text<Size>>,
         json_body: Option<Text<Size>>,
         files_per_document: Option<usize>,
-        drain: Option<Text<Span>>,
+        drain: Option<Text<HumanDuration>>,
         requests_per_second: Option<NonZeroU32>,
     }
     Store {

@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::error::{Problem, suggest};
 use super::referenced::Reader;
 use super::sections::{all, or};
-use super::values::{SecretTable, Span, Text};
+use super::values::{HumanDuration, SecretTable, Text};
 use super::{Client, Source, file};
 use crate::policy::{
     Action, Credential, Host, HostPattern, Origin, Policy, Rule, Scheme, Settings,
@@ -140,7 +140,7 @@ fn overlay(base: Settings, table: file::Rule) -> Settings {
         max_size: or(table.max_size, base.max_size),
         types: table.types.map_or(base.types, all),
         require_digest: table.require_digest.unwrap_or(base.require_digest),
-        hold_for: or(table.hold_for, Span(base.hold_for)).0,
+        hold_for: or(table.hold_for, HumanDuration(base.hold_for)).0,
         connect_timeout: or(table.connect_timeout, base.connect_timeout),
         read_timeout: or(table.read_timeout, base.read_timeout),
         timeout: or(table.timeout, base.timeout),

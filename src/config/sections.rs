@@ -13,8 +13,8 @@ use super::error::Problem;
 use super::referenced::{Reader, absolute};
 use super::values::Text;
 use super::{
-    A2a, Client, Config, Dns, Handles, Limits, Links, Listen, Location, Log, LogFormat, Source,
-    Span, Store, Tls, UpstreamProxy, file, rules,
+    A2a, Client, Config, Dns, Handles, HumanDuration, Limits, Links, Listen, Location, Log,
+    LogFormat, Source, Store, Tls, UpstreamProxy, file, rules,
 };
 use crate::policy::{Origin, Scheme, Secret, Size};
 
@@ -41,7 +41,7 @@ pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config,
             spool: or(file.limits.spool, Size::mib(1024)),
             json_body: or(file.limits.json_body, Size::mib(256)),
             files_per_document: file.limits.files_per_document.unwrap_or(100),
-            drain: or(file.limits.drain, Span(Duration::from_secs(20))).0,
+            drain: or(file.limits.drain, HumanDuration(Duration::from_secs(20))).0,
             requests_per_second: file.limits.requests_per_second.map(NonZeroU32::get),
         },
         store: store(file.store, &state_dir, &reader)?,
@@ -198,8 +198,10 @@ fn store(table: file::Store, state_dir: &Path, reader: &Reader) -> Result<Store,
     let max_retention = or(table.max_retention, Duration::from_hours(30 * 24));
     let retention = match &table.retention {
         Some(key) if key.get_ref().0 > max_retention => {
-            let message =
-                format!("this is above max_retention ({}); raise that too", Span(max_retention));
+            let message = format!(
+                "this is above max_retention ({}); raise that too",
+                HumanDuration(max_retention)
+            );
             return Err(Problem::at(key, message));
         }
         Some(key) => key.get_ref().0,

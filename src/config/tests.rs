@@ -152,10 +152,10 @@ fn durations_are_read_as_people_write_them() {
     for (text, millis) in
         [("500ms", 500), ("1.5 s", 1500), ("5m", 300_000), ("2H", 7_200_000), ("0s", 0)]
     {
-        assert_eq!(text.parse(), Ok(Span(Duration::from_millis(millis))), "{text}");
+        assert_eq!(text.parse(), Ok(HumanDuration(Duration::from_millis(millis))), "{text}");
     }
     for text in ["", "30", "s", "-1s", "1h30m", "1,5s", "1y", "infs", "1e30d"] {
-        assert!(text.parse::<Span>().is_err(), "{text}");
+        assert!(text.parse::<HumanDuration>().is_err(), "{text}");
     }
 }
 
@@ -172,7 +172,7 @@ proptest! {
         for size in [Size(count * 1024u64.pow(unit)), Size(count * 1000u64.pow(unit))] {
             prop_assert_eq!(size.to_string().parse(), Ok(size));
         }
-        for span in [count, count * 1000 * 60u64.pow(unit)].map(|ms| Span(Duration::from_millis(ms))) {
+        for span in [count, count * 1000 * 60u64.pow(unit)].map(|ms| HumanDuration(Duration::from_millis(ms))) {
             prop_assert_eq!(span.to_string().parse(), Ok(span));
         }
     }

@@ -55,16 +55,16 @@ impl<'de, T: Value> Deserialize<'de> for Text<T> {
 
 /// A duration, as people write it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl Span {
+impl HumanDuration {
     const UNITS: [(&str, u64); 5] =
         [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
     /// Far from overflowing any clock that it is added to.
     const MAX: Duration = Duration::from_hours(24 * 36_500);
 }
 
-impl FromStr for Span {
+impl FromStr for HumanDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -83,7 +83,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let millis = (self.0.as_secs_f64() * 1000.0).round() as u64;
         let exact = |(_, scale): &&(_, u64)| millis >= *scale && millis.is_multiple_of(*scale);
@@ -92,7 +92,7 @@ impl fmt::Display for Span {
     }
 }
 
-impl Value for Span {
+impl Value for HumanDuration {
     const EXAMPLE: &str = "a duration such as \"500ms\", \"30s\", \"5m\", \"24h\" or \"7d\"";
 
     fn read(text: &str) -> Result<Self, String> {
@@ -102,10 +102,10 @@ impl Value for Span {
 
 /// A time limit. Zero would refuse everything, where people expect it to mean no limit.
 impl Value for Duration {
-    const EXAMPLE: &str = Span::EXAMPLE;
+    const EXAMPLE: &str = HumanDuration::EXAMPLE;
 
     fn read(text: &str) -> Result<Self, String> {
-        let Span(duration) = text.parse()?;
+        let HumanDuration(duration) = text.parse()?;
         if duration.is_zero() {
             return Err("this must be above zero; for next to no limit, write \"365d\"".to_owned());
         }

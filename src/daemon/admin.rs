@@ -8,22 +8,22 @@ use http::header::CONTENT_TYPE;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::listener::Budget;
+use super::listener::ConnectionLimit;
 use crate::api::plain;
-use crate::proxy::{Reply, Server};
+use crate::http::{Reply, Server};
 use crate::refusal::{Code, Refusal};
 
 pub fn accept(listener: TcpListener, daemon: &Server) {
     // It outlives the drain, which `/readyz` has to report.
     let server = Server { observer: daemon.observer.clone(), draining: CancellationToken::new() };
-    let budget = Budget {
+    let connections = ConnectionLimit {
         server: server.clone(),
         open: Default::default(),
         limit: Arc::new(|| CONNECTIONS),
         tracker: None,
     };
     let daemon = daemon.clone();
-    budget.accept(listener, move |socket| {
+    connections.accept(listener, move |socket| {
         let daemon = daemon.clone();
         server.clone().serve_plain(socket, move |request, audit| {
             audit.skip();

@@ -10,10 +10,11 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-use super::listener::Budget;
+use super::listener::ConnectionLimit;
 use crate::api::Api;
 use crate::config::{Config, Identity};
-use crate::proxy::{Generation, Server, Socket};
+use crate::http::{Server, Socket};
+use crate::proxy::Generation;
 use crate::upstream::crypto;
 
 type Current = watch::Receiver<Arc<Generation>>;
@@ -29,14 +30,14 @@ pub fn accept(
     let limits = current.clone();
     let limit =
         Arc::new(move || limits.borrow().fetcher.config.limits.connections.min(MAX_CONNECTIONS));
-    let budget = Budget {
+    let connections = ConnectionLimit {
         server: server.clone(),
         open: Default::default(),
         limit,
         tracker: Some(tracker.clone()),
     };
     let server = server.clone();
-    budget.accept(listener, move |socket| {
+    connections.accept(listener, move |socket| {
         serve(socket, server.clone(), current.clone(), api.clone())
     });
 }

@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use crate::config::Listen;
+use crate::http::{ConnectionPermit, Server, Socket, raw_response};
 use crate::observe::{Audit, cannot};
-use crate::proxy::{Seat, Server, Socket, raw_response};
 use crate::refusal::Refusal;
 use crate::upstream::{is_out_of_descriptors, out_of_descriptors};
 
@@ -55,7 +55,7 @@ fn bind(address: &mut SocketAddr) -> io::Result<TcpListener> {
 
 /// Listeners that share a budget share its count.
 #[derive(Clone)]
-pub struct Budget {
+pub struct ConnectionLimit {
     pub server: Server,
     pub open: Gauge,
     pub limit: Arc<dyn Fn() -> usize + Send + Sync>,
@@ -63,7 +63,7 @@ pub struct Budget {
     pub tracker: Option<TaskTracker>,
 }
 
-impl Budget {
+impl ConnectionLimit {
     /// Serves each connection in a task of its own, until the drain.
     pub fn accept<F>(
         self,
@@ -86,13 +86,13 @@ impl Budget {
                             self.shed(stream, &Socket::over_limit(limit)).await;
                             continue;
                         }
-                        let seat = Seat {
+                        let permit = ConnectionPermit {
                             open: self.open.clone(),
                             over_limit: (open >= limit).then_some(limit),
                             is_local: is_on_loopback || peer.ip().to_canonical().is_loopback(),
                             _tracked: self.tracker.as_ref().map(TaskTracker::token),
                         };
-                        tokio::spawn(serve(Socket::new(stream, seat)));
+                        tokio::spawn(serve(Socket::new(stream, permit)));
                     }
                     Err(error) if is_out_of_descriptors(&error) && spare.is_some() => {
                         drop(spare);

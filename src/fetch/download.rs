@@ -8,7 +8,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::decode::{self, Coding};
 use super::received::Received;
-use super::{Blocks, Checks, Intake, Spool, Verified, headers, too_slow};
+use super::{headers, too_slow};
+use crate::file::{Checks, Intake, Spool, Verified};
+use crate::http::Blocks;
+use crate::http::headers::words;
 use crate::policy::{Digest, Label, Origin};
 use crate::refusal::Refusal;
 use crate::upstream::OriginBody;
@@ -159,8 +162,7 @@ impl Source {
 /// Checks what the head of a HEAD says, and leaves in it what a GET would deliver.
 pub(super) fn check_head(head: &mut HeaderMap, checks: &Checks) -> Result<(), Refusal> {
     let is_plain = decode::codings(head)?.is_empty();
-    let length =
-        headers::words(head, &CONTENT_LENGTH).next().and_then(|length| length.parse::<u64>().ok());
+    let length = words(head, &CONTENT_LENGTH).next().and_then(|length| length.parse::<u64>().ok());
     let length = length.filter(|_| is_plain);
     length.map_or(Ok(()), |length| checks.length(length))?;
     // With no bytes to look at, a label that says little cannot be held against the file.

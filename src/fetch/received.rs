@@ -10,7 +10,8 @@ use hyper::body::Body;
 use sha2::{Digest as _, Sha256};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Checks, headers};
+use crate::file::Checks;
+use crate::http::headers;
 use crate::policy::{Digest, Origin};
 use crate::refusal::{Code, Refusal};
 use crate::upstream::{OriginBody, broken, silent};

@@ -8,9 +8,10 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 
 use super::{Handles, Scan};
+use crate::budget::offload_if_large;
 use crate::config::Config;
-use crate::fetch::Spool;
-use crate::json::{Node, at_length};
+use crate::file::Spool;
+use crate::json::Node;
 use crate::policy::Size;
 use crate::refusal::Refusal;
 use crate::store::{Remote, Store};
@@ -26,7 +27,7 @@ impl Vault {
         // Most messages hold no file under any `min_size`, and pass even while the daemon is down.
         let is_plain =
             || Node::parse(message).is_ok_and(|root| Scan::new(root, Size(1)).is_empty());
-        if matches!(self, Self::Daemon(_)) && at_length(message.len(), is_plain) {
+        if matches!(self, Self::Daemon(_)) && offload_if_large(message.len(), is_plain) {
             return Ok(vec![message.clone()]);
         }
         self.swap(Direction::Stow, message).await
@@ -41,7 +42,7 @@ impl Vault {
         match self {
             Self::Local { config, store, spool, owner } => {
                 let handles =
-                    Handles { config, store, spool, terms: store.terms(owner.as_deref(), None)? };
+                    Handles { config, store, spool, terms: store.options(owner.as_deref(), None)? };
                 let (output, _) = match direction {
                     Direction::Stow => handles.stow(json).await?,
                     Direction::Expand => handles.expand(json).await?,
@@ -66,7 +67,7 @@ impl Vault {
                 }
                 let answer = Bytes::from(answer);
                 let document =
-                    at_length(answer.len(), || Node::parse(&answer).ok()?.get("document"));
+                    offload_if_large(answer.len(), || Node::parse(&answer).ok()?.get("document"));
                 let document = document.ok_or_else(|| {
                     daemon.unavailable(&std::io::Error::other("its answer holds no document"))
                 })?;

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::json::{Node, Object, quote};
-use crate::observe::lock;
+use crate::sync::lock;
 
 #[derive(Default)]
 pub struct Calls {

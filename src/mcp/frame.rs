@@ -6,7 +6,9 @@ use bytes::Bytes;
 use memchr::{memchr, memchr2_iter};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-use crate::json::{Node, Skeleton, at_length};
+use super::Skeleton;
+use crate::budget::offload_if_large;
+use crate::json::Node;
 use crate::policy::Size;
 
 pub enum Frame {
@@ -55,7 +57,7 @@ impl Frame {
                 return Err(Broken { skeleton, why });
             }
         };
-        let parsed = at_length(bytes.len(), || {
+        let parsed = offload_if_large(bytes.len(), || {
             Node::parse(&bytes).ok().filter(|root| root.is_object() || root.is_array())
         });
         let Some(root) = parsed else {

@@ -19,8 +19,9 @@ use super::calls::{self, Fault};
 use super::sse::Events;
 use super::{Outgoing, Relay, root};
 use crate::json::{Node, Object};
-use crate::observe::{lock, notice};
-use answer::{Answer, EVENT_STREAM, Failure};
+use crate::observe::notice;
+use crate::sync::lock;
+use answer::{Answer, EVENT_STREAM, HttpError};
 
 pub struct Endpoint {
     client: reqwest::Client,
@@ -35,7 +36,7 @@ pub struct Endpoint {
 
 /// The relay's conversation with its endpoint.
 #[derive(Clone)]
-struct Link {
+struct Session {
     endpoint: Arc<Endpoint>,
     relay: Arc<Relay>,
 }
@@ -51,7 +52,7 @@ impl Endpoint {
         relay: &Arc<Relay>,
         message: Outgoing,
     ) -> BoxFuture<'static, ()> {
-        Box::pin(Link { endpoint: self.clone(), relay: relay.clone() }.send(message))
+        Box::pin(Session { endpoint: self.clone(), relay: relay.clone() }.send(message))
     }
 
     /// Notes the result of `initialize`.
@@ -77,7 +78,7 @@ impl Endpoint {
     }
 }
 
-impl Link {
+impl Session {
     async fn send(self, message: Outgoing) {
         let keys = message.keys();
         if keys.is_empty() {
@@ -115,11 +116,11 @@ impl Link {
 
     /// Sends a call, relays what comes back, and answers it itself if the server does not.
     async fn call(self, message: Outgoing, keys: Vec<String>) {
-        let failure = self.exchange(&message, &keys).await.err().unwrap_or(Failure::Unanswered);
+        let failure = self.exchange(&message, &keys).await.err().unwrap_or(HttpError::Unanswered);
         self.relay.close(&keys, &Fault::from(failure)).await;
     }
 
-    async fn exchange(&self, message: &Outgoing, keys: &[String]) -> Result<(), Failure> {
+    async fn exchange(&self, message: &Outgoing, keys: &[String]) -> Result<(), HttpError> {
         let mut answer = self.post_mending(message).await?;
         if is_method(message, "initialize") {
             lock(&self.endpoint.session).extend(answer.session());
@@ -144,10 +145,10 @@ impl Link {
 
     /// Two refusals are for an HTTP client to put right, which ours does not know that it is.
     /// Both say that the call was not run, so it is safe to send again.
-    async fn post_mending(&self, message: &Outgoing) -> Result<Answer, Failure> {
+    async fn post_mending(&self, message: &Outgoing) -> Result<Answer, HttpError> {
         let session = self.endpoint.session();
         match self.post(message, &session).await {
-            Err(Failure::Refused(StatusCode::NOT_FOUND, _)) if session.contains_key(SESSION) => {
+            Err(HttpError::Refused(StatusCode::NOT_FOUND, _)) if session.contains_key(SESSION) => {
                 self.renew(&session).await?
             }
             Err(failure) if failure.is_header_mismatch() => {
@@ -159,7 +160,7 @@ impl Link {
     }
 
     /// Replaces a session that the server has forgotten, unless another call has done so.
-    async fn renew(&self, lost: &HeaderMap) -> Result<(), Failure> {
+    async fn renew(&self, lost: &HeaderMap) -> Result<(), HttpError> {
         let handshake = self.endpoint.handshake.lock().await;
         if self.endpoint.session() != *lost {
             return Ok(());
@@ -175,7 +176,7 @@ impl Link {
     }
 
     /// Lists the tools as `call`'s client would, to learn which arguments go in headers.
-    async fn learn_tools(&self, call: Node<'_>) -> Result<(), Failure> {
+    async fn learn_tools(&self, call: Node<'_>) -> Result<(), HttpError> {
         let meta = call.get("params").and_then(|params| params.get("_meta"));
         let (meta, mut cursor) = (Object::like(meta).without(&["progressToken"]), None);
         for _ in 0..MAX_PAGES {
@@ -201,7 +202,7 @@ impl Link {
                     Ok(mut stream) => {
                         _ = self.relay_events(&mut stream, &mut events, || false).await
                     }
-                    Err(Failure::Unreachable(_)) => {}
+                    Err(HttpError::Unreachable(_)) => {}
                     // A server need not offer one.
                     Err(_) => return,
                 }
@@ -215,7 +216,7 @@ impl Link {
         stream: &mut Answer,
         events: &mut Events,
         is_done: impl Fn() -> bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), HttpError> {
         loop {
             // Reading to the end lets the connection be used again, but the end may never come.
             let frames = match is_done() {
@@ -229,7 +230,7 @@ impl Link {
         }
     }
 
-    async fn post(&self, message: &Outgoing, session: &HeaderMap) -> Result<Answer, Failure> {
+    async fn post(&self, message: &Outgoing, session: &HeaderMap) -> Result<Answer, HttpError> {
         let pieces = message.pieces.clone().into_iter().map(Ok::<_, Infallible>);
         let request = self
             .endpoint
@@ -243,14 +244,14 @@ impl Link {
     }
 
     /// Opens the server's own stream, or takes up a broken one where `events` left it.
-    async fn reopen(&self, events: &mut Events, session: &HeaderMap) -> Result<Answer, Failure> {
+    async fn reopen(&self, events: &mut Events, session: &HeaderMap) -> Result<Answer, HttpError> {
         events.restart();
         let mut request = self.endpoint.request(Method::GET, session).header(ACCEPT, EVENT_STREAM);
         if let Some(id) = &events.last_id {
             request = request.header("last-event-id", &id[..]);
         }
         let answer = Answer::to(request, self.relay.limit).await?;
-        if answer.is_stream() { Ok(answer) } else { Err(Failure::Unanswered) }
+        if answer.is_stream() { Ok(answer) } else { Err(HttpError::Unanswered) }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use crate::json::{Node, Step};
-use crate::observe::lock;
+use crate::sync::lock;
 
 /// Each tool's `inputSchema`, as the client's `tools/list` calls showed it.
 #[derive(Default)]

@@ -11,9 +11,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::metrics::Ending;
-use super::{Observer, Printable, lock, notice};
+use super::{Observer, Printable, notice};
 use crate::policy::{Action, Decision, Digest, MediaType, Rule, Target};
 use crate::refusal::{Code, Refusal};
+use crate::sync::lock;
 
 /// A shared note of one request. The line is written when the last clone is dropped, so a request
 /// that is abandoned halfway is logged too, as `cancelled`.
@@ -25,11 +26,11 @@ struct Entry {
     id: [u8; 24],
     started: Instant,
     method: Method,
-    facts: Mutex<Facts>,
+    fields: Mutex<Fields>,
 }
 
 #[derive(Default)]
-struct Facts {
+struct Fields {
     client: Option<String>,
     target: Option<Target>,
     is_own_route: bool,
@@ -51,22 +52,22 @@ impl Audit {
         let mut id = [0; 24];
         // The lengths agree, so this cannot fail.
         _ = hex::encode_to_slice(rand::random::<[u8; 12]>(), &mut id);
-        Self::with_id(observer.clone(), id, method, Facts::default())
+        Self::with_id(observer.clone(), id, method, Fields::default())
     }
 
     /// A line of its own, under the same request id, for a download that this request causes.
     pub fn download(&self) -> Self {
-        let facts = Facts { client: lock(&self.0.facts).client.clone(), ..Facts::default() };
-        Self::with_id(self.0.observer.clone(), self.0.id, Method::GET, facts)
+        let fields = Fields { client: lock(&self.0.fields).client.clone(), ..Fields::default() };
+        Self::with_id(self.0.observer.clone(), self.0.id, Method::GET, fields)
     }
 
-    fn with_id(observer: Arc<Observer>, id: [u8; 24], method: Method, facts: Facts) -> Self {
+    fn with_id(observer: Arc<Observer>, id: [u8; 24], method: Method, fields: Fields) -> Self {
         Self(Arc::new(Entry {
             observer,
             id,
             started: Instant::now(),
             method,
-            facts: Mutex::new(facts),
+            fields: Mutex::new(fields),
         }))
     }
 
@@ -83,56 +84,56 @@ impl Audit {
     }
 
     pub fn client(&self, client: Option<&str>) {
-        lock(&self.0.facts).client = client.map(str::to_owned);
+        lock(&self.0.fields).client = client.map(str::to_owned);
     }
 
     pub fn target(&self, target: &Target) {
-        lock(&self.0.facts).target = Some(target.clone());
+        lock(&self.0.fields).target = Some(target.clone());
     }
 
     /// Notes a request to one of fetchgate's own routes.
     pub fn route(&self, target: &Target) {
         self.target(target);
-        lock(&self.0.facts).is_own_route = true;
+        lock(&self.0.fields).is_own_route = true;
     }
 
     /// Writes no line: for probes, and for a CONNECT whose requests get lines of their own.
     pub fn skip(&self) {
-        lock(&self.0.facts).is_skipped = true;
+        lock(&self.0.fields).is_skipped = true;
     }
 
     /// Notes the decision and returns its verdict.
     pub fn decided(&self, decision: &Decision) -> Result<(), Refusal> {
-        let mut facts = lock(&self.0.facts);
-        facts.rule = Some(decision.rule.clone());
-        facts.action = Some(decision.action);
-        facts.waived = decision.verdict.clone()?;
+        let mut fields = lock(&self.0.fields);
+        fields.rule = Some(decision.rule.clone());
+        fields.action = Some(decision.action);
+        fields.waived = decision.verdict.clone()?;
         Ok(())
     }
 
     /// Notes a refusal that report mode let through. The first one is logged.
     pub fn waived(&self, refusal: Refusal) {
-        lock(&self.0.facts).waived.get_or_insert(refusal);
+        lock(&self.0.fields).waived.get_or_insert(refusal);
     }
 
     pub fn address(&self, address: IpAddr) {
-        lock(&self.0.facts).address = Some(address);
+        lock(&self.0.fields).address = Some(address);
     }
 
     pub fn status(&self, status: StatusCode) {
-        lock(&self.0.facts).status = Some(status);
+        lock(&self.0.fields).status = Some(status);
     }
 
     pub fn delivered(&self, bytes: u64) {
-        lock(&self.0.facts).bytes += bytes;
+        lock(&self.0.fields).bytes += bytes;
     }
 
     pub fn media_type(&self, media_type: &MediaType) {
-        lock(&self.0.facts).media_type = Some(media_type.clone());
+        lock(&self.0.fields).media_type = Some(media_type.clone());
     }
 
     pub fn sha256(&self, sha256: Digest) {
-        lock(&self.0.facts).sha256 = Some(sha256);
+        lock(&self.0.fields).sha256 = Some(sha256);
     }
 
     pub fn file(&self, sha256: Digest, media_type: &MediaType) {
@@ -151,13 +152,13 @@ impl Audit {
 
     /// Notes that the client gave up, so that what fails because of it is blamed on nobody else.
     pub fn abandoned(&self) {
-        let mut facts = lock(&self.0.facts);
-        facts.is_abandoned = facts.ending.is_none();
+        let mut fields = lock(&self.0.fields);
+        fields.is_abandoned = fields.ending.is_none();
     }
 
     /// The first ending stands.
     pub fn end(&self, ending: Result<(), &Refusal>) {
-        lock(&self.0.facts).ending.get_or_insert_with(|| ending.map_err(Refusal::clone));
+        lock(&self.0.fields).ending.get_or_insert_with(|| ending.map_err(Refusal::clone));
     }
 }
 
@@ -182,12 +183,12 @@ struct Line<'a> {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let facts = self.facts.get_mut().unwrap_or_else(PoisonError::into_inner);
-        if facts.is_skipped {
+        let fields = self.fields.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if fields.is_skipped {
             return;
         }
-        let ending = facts.ending.as_ref().filter(|_| !facts.is_abandoned);
-        let (outcome, refusal) = match (ending, &facts.waived) {
+        let ending = fields.ending.as_ref().filter(|_| !fields.is_abandoned);
+        let (outcome, refusal) = match (ending, &fields.waived) {
             (Some(Err(refusal)), _) if !refusal.code.is_failure() => ("refused", Some(refusal)),
             (_, Some(waived)) => ("would_refuse", Some(waived)),
             (Some(Err(failure)), None) => ("failed", Some(failure)),
@@ -195,31 +196,31 @@ impl Drop for Entry {
             (None, None) => ("cancelled", None),
         };
         // A service's paths can be secrets, as webhook URLs are. So can a refused call's.
-        let shows_path = match facts.action {
+        let shows_path = match fields.action {
             Some(Action::Api | Action::Tunnel) => false,
             Some(_) => matches!(self.method, Method::GET | Method::HEAD),
-            None => facts.is_own_route,
+            None => fields.is_own_route,
         };
         let duration = self.started.elapsed();
         let now = Timestamp::now();
         let line = Line {
             time: Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now),
             request_id: str::from_utf8(&self.id).unwrap_or_default(),
-            client: facts.client.as_deref(),
+            client: fields.client.as_deref(),
             method: self.method.as_str(),
-            url: facts
+            url: fields
                 .target
                 .as_ref()
                 .map(|url| if shows_path { url.to_string() } else { url.origin.to_string() }),
-            rule: facts.rule.as_deref().map(Rule::label),
-            action: facts.action.map(Action::as_str),
-            address: refusal.and_then(|refusal| refusal.address).or(facts.address),
+            rule: fields.rule.as_deref().map(Rule::label),
+            action: fields.action.map(Action::as_str),
+            address: refusal.and_then(|refusal| refusal.address).or(fields.address),
             outcome,
             code: refusal.map(|refusal| refusal.code).map(Code::as_str),
-            status: facts.status.map(|status| status.as_u16()),
-            bytes: facts.bytes,
-            media_type: facts.media_type.as_ref(),
-            sha256: facts.sha256,
+            status: fields.status.map(|status| status.as_u16()),
+            bytes: fields.bytes,
+            media_type: fields.media_type.as_ref(),
+            sha256: fields.sha256,
             duration_ms: duration.as_micros() as f64 / 1000.0,
         };
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 
-use super::lock;
+use crate::sync::lock;
 
 pub struct Sink(Arc<Shared>);
 

@@ -21,9 +21,10 @@ use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 
 use super::reissue::under_exact_name;
 use crate::config::Identity;
-use crate::fetch::private_folder;
-use crate::observe::{cannot, lock};
+use crate::file::private_folder;
+use crate::observe::cannot;
 use crate::policy::Host;
+use crate::sync::lock;
 use crate::upstream::crypto;
 
 pub struct Authority {

@@ -13,15 +13,12 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::hello::{self, Opening};
-use super::splice::{Pulse, splice};
-use super::{
-    Channel, Generation, Payload, Proxy, Reply, Server, Socket, TrustFile, Upload, caller,
-    host_mismatch,
-};
+use super::splice::{IdleTimer, splice};
+use super::{Channel, Generation, Proxy, TrustFile, caller, host_mismatch};
+use crate::http::{Payload, Reply, Server, Socket, Upload, Wire};
 use crate::observe::{Audit, notice};
 use crate::policy::{Expectation, Host, Origin, Rule, Scheme};
 use crate::refusal::{Code, Refusal};
-use crate::upstream::Wire;
 
 /// A connection to an origin, ready for a client's bytes.
 struct Tunnel {
@@ -124,7 +121,8 @@ impl Proxy {
         };
         audit.decided(&decision)?;
         self.admit(channel, client, generation)?;
-        let (wire, address) = upstream.open(&upstream.route(&decision.rule, origin).await?).await?;
+        let (wire, address) =
+            upstream.open(&upstream.resolve(&decision.rule, origin).await?).await?;
         let address = address.socket().ip();
         audit.address(address);
         Ok(Some(Tunnel { wire, rule: decision.rule, address, audit }))
@@ -132,7 +130,7 @@ impl Proxy {
 
     async fn tunnel(&self, mut socket: Socket, tunnel: Tunnel, origin: Origin, channel: Channel) {
         let Tunnel { mut wire, rule, address, audit } = tunnel;
-        let pulse = Pulse::new();
+        let idle = IdleTimer::new();
         let named = origin.clone();
         let revoked =
             self.revocation(&channel.caller, &origin, Some(address), move |policy, client| {
@@ -159,7 +157,7 @@ impl Proxy {
                 _ => !needs_hello,
             };
             if is_true {
-                splice(&mut socket, &mut wire, &pulse, &audit).await;
+                splice(&mut socket, &mut wire, &idle, &audit).await;
                 audit.end(Ok(()));
             } else {
                 hello::turn_away(
@@ -175,7 +173,7 @@ impl Proxy {
         tokio::select! {
             biased;
             _ = run => {}
-            refusal = pulse.clone().silence(rule, origin.clone()) => audit.end(Err(&refusal)),
+            refusal = idle.clone().expired(rule, origin.clone()) => audit.end(Err(&refusal)),
             refusal = revoked => audit.end(Err(&refusal)),
         }
     }

@@ -1,12 +1,11 @@
 //! The `fetch` action: hands a checked file to a client of the proxy.
 
-use std::time::Duration;
-
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Response, StatusCode, Version};
 
-use super::{Payload, Proxy, Reply};
-use crate::fetch::{Fetcher, Order, Release, Verified, headers};
+use super::Proxy;
+use crate::fetch::{FetchRequest, Fetcher, Release};
+use crate::http::{Payload, Reply, headers};
 use crate::observe::Audit;
 use crate::policy::Decision;
 use crate::refusal::Refusal;
@@ -14,15 +13,15 @@ use crate::refusal::Refusal;
 impl Proxy {
     pub(super) async fn deliver(
         &self,
-        order: Order<'_>,
+        request: FetchRequest<'_>,
         version: Version,
         decision: Decision,
         fetcher: &Fetcher,
         audit: &Audit,
     ) -> Result<Reply, Refusal> {
-        let wants_close = headers::has_word(&order.headers, &CONNECTION, "close");
-        let patience = decision.rule.settings.timeout;
-        let (mut answer, download) = fetcher.open(order, decision, audit).await?.into_parts();
+        let wants_close = headers::has_word(&request.headers, &CONNECTION, "close");
+        let timeout = decision.rule.settings.timeout;
+        let (mut answer, download) = fetcher.open(request, decision, audit).await?.into_parts();
         let Some(download) = download else {
             return Ok(Response::from_parts(answer, Payload::EMPTY));
         };
@@ -35,7 +34,7 @@ impl Proxy {
         };
         let payload = match download.release(audit.started().into(), may_stream).await? {
             Release::Whole(_) if answer.status == StatusCode::NO_CONTENT => Payload::EMPTY,
-            Release::Whole(file) => whole_file(file, &mut answer.headers, patience),
+            Release::Whole(file) => file.into_payload(&mut answer.headers, timeout),
             Release::Stream(stream) => {
                 answer.headers.insert(CONTENT_TYPE, stream.content_type.to_header());
                 answer.headers.extend(stream.length.map(|length| (CONTENT_LENGTH, length.into())));
@@ -45,19 +44,3 @@ impl Proxy {
         Ok(Response::from_parts(answer, payload))
     }
 }
-
-/// A verified file as a body, described in `headers`. The client has `patience` to read it.
-pub fn whole_file(file: Verified, headers: &mut HeaderMap, patience: Duration) -> Payload {
-    let facts = file.facts();
-    headers.insert(CONTENT_TYPE, facts.content_type.to_header());
-    headers.insert(CONTENT_LENGTH, facts.size.into());
-    if let Ok(digest) = HeaderValue::try_from(facts.sha256.to_field()) {
-        headers.insert(&REPR_DIGEST, digest);
-    }
-    match file.into_content().into_bytes() {
-        Ok(bytes) => Payload::Bytes(bytes),
-        Err(on_disk) => Payload::within(on_disk.into_blocks(), patience),
-    }
-}
-
-static REPR_DIGEST: HeaderName = HeaderName::from_static("repr-digest");

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use http::HeaderValue;
 use http::header::RETRY_AFTER;
 
-use crate::observe::lock;
 use crate::refusal::{Code, Refusal};
+use crate::sync::lock;
 
 /// For each client, when its past requests will have been paid for. Anonymous callers share one.
 #[derive(Default)]

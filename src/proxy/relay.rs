@@ -10,11 +10,12 @@ use hyper_util::rt::TokioIo;
 use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
 
+use super::Proxy;
 use super::caller::Caller;
 use super::sending::Sending;
-use super::splice::{Pulse, splice};
-use super::{Payload, Proxy, Reply, Upload};
-use crate::fetch::{Fetcher, headers};
+use super::splice::{IdleTimer, splice};
+use crate::fetch::Fetcher;
+use crate::http::{Payload, Reply, Upload, headers};
 use crate::observe::Audit;
 use crate::policy::{Action, Decision, Purpose, Target};
 use crate::refusal::{Code, Refusal};
@@ -42,9 +43,9 @@ impl Proxy {
             head.headers.insert(&credential.header, credential.value.clone());
         }
 
-        let (pulse, upload_cut) = (Pulse::new(), CancellationToken::new());
+        let (idle, upload_cut) = (IdleTimer::new(), CancellationToken::new());
         let stop = |address| {
-            let silence = pulse.clone().silence(decision.rule.clone(), target.origin.clone());
+            let silence = idle.clone().expired(decision.rule.clone(), target.origin.clone());
             let (url, method) = (target.clone(), head.method.clone());
             let revoked =
                 self.revocation(caller, &target.origin, address, move |policy, client| {
@@ -65,27 +66,27 @@ impl Proxy {
             }
         };
         let sending = (!upload.is_end_stream())
-            .then(|| Sending::new(upload, pulse.clone(), upload_cut.clone()));
-        let (body, leave) = sending.map(|(body, leave)| (body.boxed_unsync(), leave)).unzip();
-        let route = fetcher.upstream.route(&decision.rule, &target.origin).await?;
+            .then(|| Sending::new(upload, idle.clone(), upload_cut.clone()));
+        let (body, guard) = sending.map(|(body, guard)| (body.boxed_unsync(), guard)).unzip();
+        let destination = fetcher.upstream.resolve(&decision.rule, &target.origin).await?;
         let outgoing = Outgoing {
             method: &head.method,
             target: &target,
             headers: &head.headers,
             body,
-            patience: None,
+            timeout: None,
         };
         let mut response = tokio::select! {
             // A cut upload also fails the exchange, which would be taken for the origin's fault.
             biased;
             refusal = stop(None) => return Err(refusal),
-            response = fetcher.upstream.send(&route, outgoing, &audit) => response?,
+            response = fetcher.upstream.send(&destination, outgoing, &audit) => response?,
         };
-        pulse.beat();
+        idle.reset();
 
         let address = Some(response.body().address);
-        if let Some(leave) = leave {
-            leave.until(stop(address));
+        if let Some(guard) = guard {
+            guard.until(stop(address));
         }
         let stop = Box::pin(stop(address));
         let origin_upgrade = hyper::upgrade::on(&mut response);
@@ -94,10 +95,11 @@ impl Proxy {
         let payload = match (answer.status, client_upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client_upgrade)) => {
                 ask_upgrade(&mut answer.headers);
-                tokio::spawn(websocket(client_upgrade, origin_upgrade, stop, pulse, audit));
+                tokio::spawn(websocket(client_upgrade, origin_upgrade, stop, idle, audit));
                 Payload::Handover
             }
-            // The one was not asked for, and the other would pass for our own challenge.
+            // The client asked for no upgrade, so it cannot take a 101. And it would read an
+            // origin's 407 as fetchgate asking for a proxy password.
             (
                 status @ (StatusCode::SWITCHING_PROTOCOLS
                 | StatusCode::PROXY_AUTHENTICATION_REQUIRED),
@@ -113,7 +115,7 @@ impl Proxy {
                     broken(&target.origin, &error)
                 });
                 let frames = frames.map_ok(move |mut frame| {
-                    pulse.beat();
+                    idle.reset();
                     frame.trailers_mut().map(headers::strip_hop);
                     frame
                 });
@@ -156,14 +158,14 @@ async fn websocket(
     client: OnUpgrade,
     origin: OnUpgrade,
     stop: impl Future<Output = Refusal>,
-    pulse: Pulse,
+    idle: IdleTimer,
     audit: Audit,
 ) {
     let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
     let [mut client, mut origin] =
         [client, origin].map(|upgraded| BufReader::new(TokioIo::new(upgraded)));
     tokio::select! {
-        () = splice(&mut client, &mut origin, &pulse, &audit) => audit.end(Ok(())),
+        () = splice(&mut client, &mut origin, &idle, &audit) => audit.end(Ok(())),
         refusal = stop => audit.end(Err(&refusal)),
     }
 }

@@ -9,29 +9,29 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::Upload;
-use super::splice::Pulse;
+use super::splice::IdleTimer;
+use crate::http::Upload;
 
 pub struct Sending {
     upload: Upload,
-    pulse: Pulse,
+    idle: IdleTimer,
     /// Cancelled if the client breaks the upload off.
     cut: CancellationToken,
-    /// Resolves when the [`Leave`] is dropped. `None` after that.
-    leave: Option<oneshot::Receiver<()>>,
+    /// Resolves when the [`UploadGuard`] is dropped. `None` after that.
+    guard: Option<oneshot::Receiver<()>>,
 }
 
 /// Dropping it breaks the upload off.
-pub struct Leave(oneshot::Sender<()>);
+pub struct UploadGuard(oneshot::Sender<()>);
 
 impl Sending {
-    pub fn new(upload: Upload, pulse: Pulse, cut: CancellationToken) -> (Self, Leave) {
+    pub fn new(upload: Upload, idle: IdleTimer, cut: CancellationToken) -> (Self, UploadGuard) {
         let (sender, receiver) = oneshot::channel();
-        (Self { upload, pulse, cut, leave: Some(receiver) }, Leave(sender))
+        (Self { upload, idle, cut, guard: Some(receiver) }, UploadGuard(sender))
     }
 }
 
-impl Leave {
+impl UploadGuard {
     /// An upload can outlast the origin's answer, so it needs a watch of its own.
     pub fn until(mut self, stop: impl Future + Send + 'static) {
         if !self.0.is_closed() {
@@ -50,14 +50,14 @@ impl Body for Sending {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        if self.leave.as_mut().is_none_or(|leave| Pin::new(leave).poll(cx).is_ready()) {
-            self.leave = None;
+        if self.guard.as_mut().is_none_or(|guard| Pin::new(guard).poll(cx).is_ready()) {
+            self.guard = None;
             return Poll::Ready(Some(Err("the upload was stopped".into())));
         }
         let frame = ready!(Pin::new(&mut self.upload).poll_frame(cx));
         match frame {
             Some(Err(_)) => self.cut.cancel(),
-            _ => self.pulse.beat(),
+            _ => self.idle.reset(),
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }

@@ -9,11 +9,13 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{Instant, sleep_until};
 
-use super::Socket;
-use crate::observe::{Audit, lock};
+use super::pipe::KernelPipe;
+use crate::http::{Socket, Wire};
+use crate::observe::Audit;
 use crate::policy::{Origin, Rule};
 use crate::refusal::Refusal;
-use crate::upstream::{Conduit, Wire, timed_out};
+use crate::sync::lock;
+use crate::upstream::timed_out;
 
 pub trait Duplex: AsyncBufRead + AsyncWrite + Unpin {
     /// The connection, if its bytes pass through this stream as they are.
@@ -38,19 +40,19 @@ impl Duplex for Socket {
 
 /// When bytes last moved, in either direction.
 #[derive(Clone)]
-pub struct Pulse(Arc<Mutex<Instant>>);
+pub struct IdleTimer(Arc<Mutex<Instant>>);
 
-impl Pulse {
+impl IdleTimer {
     pub fn new() -> Self {
         Self(Arc::new(Mutex::new(Instant::now())))
     }
 
-    pub fn beat(&self) {
+    pub fn reset(&self) {
         *lock(&self.0) = Instant::now();
     }
 
-    /// Resolves once there has been no beat for the rule's `idle_timeout`.
-    pub async fn silence(self, rule: Arc<Rule>, origin: Origin) -> Refusal {
+    /// Resolves once no bytes have moved for the rule's `idle_timeout`.
+    pub async fn expired(self, rule: Arc<Rule>, origin: Origin) -> Refusal {
         let limit = rule.settings.idle_timeout;
         loop {
             let deadline = *lock(&self.0) + limit;
@@ -72,27 +74,27 @@ impl Pulse {
 pub async fn splice(
     client: &mut impl Duplex,
     origin: &mut impl Duplex,
-    pulse: &Pulse,
+    idle: &IdleTimer,
     audit: &Audit,
 ) {
     let (mut is_up_done, mut is_down_done) = (false, false);
-    let (mut up_conduit, mut down_conduit) = (None, None);
+    let (mut up_pipe, mut down_pipe) = (None, None);
     // Either side may end a stream with a reset. That is passed on, and is not our failure.
     let _: io::Result<()> = poll_fn(|cx| {
         let (mut up, mut down) = (0, 0);
         // If the origin will take no more, it may still have an answer to give.
         is_up_done = is_up_done
-            || match poll_copy(client, origin, &mut up_conduit, &mut up, cx) {
+            || match poll_copy(client, origin, &mut up_pipe, &mut up, cx) {
                 Poll::Ready(Err(Broken::Source(error))) => return Poll::Ready(Err(error)),
                 copied => copied.is_ready(),
             };
         let copied = if is_down_done {
             Poll::Ready(Ok(()))
         } else {
-            poll_copy(origin, client, &mut down_conduit, &mut down, cx)
+            poll_copy(origin, client, &mut down_pipe, &mut down, cx)
         };
         if up + down > 0 {
-            pulse.beat();
+            idle.reset();
             audit.delivered(down);
         }
         is_down_done =
@@ -107,22 +109,22 @@ enum Broken {
     Sink(io::Error),
 }
 
-/// Copies, until a large block shows that a conduit would repay its two descriptors.
+/// Copies, until a large block shows that a pipe would repay its two descriptors.
 fn poll_copy(
     from: &mut impl Duplex,
     to: &mut impl Duplex,
-    conduit: &mut Option<Conduit>,
+    pipe: &mut Option<KernelPipe>,
     count: &mut u64,
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), Broken>> {
     let (mut from, mut to) = (Pin::new(from), Pin::new(to));
     loop {
         let sockets = from.as_wire().and_then(Wire::bare).zip(to.as_wire().map(Wire::sink));
-        let written = if let Some((conduit, (source, sink))) = conduit.as_mut().zip(sockets) {
-            if !ready!(conduit.poll_fill(source, cx)).map_err(Broken::Source)? {
+        let written = if let Some((pipe, (source, sink))) = pipe.as_mut().zip(sockets) {
+            if !ready!(pipe.poll_fill(source, cx)).map_err(Broken::Source)? {
                 break;
             }
-            ready!(conduit.poll_drain(sink, cx)).map_err(Broken::Sink)?
+            ready!(pipe.poll_drain(sink, cx)).map_err(Broken::Sink)?
         } else {
             let Poll::Ready(block) = from.as_mut().poll_fill_buf(cx).map_err(Broken::Source)?
             else {
@@ -140,8 +142,8 @@ fn poll_copy(
             return Poll::Ready(Err(Broken::Sink(io::ErrorKind::WriteZero.into())));
         }
         *count += written as u64;
-        if written >= LARGE_BLOCK && conduit.is_none() && to.as_wire().is_some() {
-            *conduit = Conduit::open();
+        if written >= LARGE_BLOCK && pipe.is_none() && to.as_wire().is_some() {
+            *pipe = KernelPipe::open();
         }
     }
     to.poll_shutdown(cx).map_err(Broken::Sink)

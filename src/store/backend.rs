@@ -24,7 +24,8 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 use crate::config::Location;
-use crate::fetch::{Blocks, Held, private_folder, read_blocks};
+use crate::file::{Held, private_folder, read_blocks};
+use crate::http::Blocks;
 use crate::observe::{cannot, notice};
 use crate::refusal::{Code, Refusal};
 use crate::upstream::{Roots, named_endpoint_client};

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::{Record, Store, Terms, to_the_end};
-use crate::fetch::Verified;
+use super::{Record, Store, StoreOptions, to_the_end};
+use crate::file::Verified;
 use crate::refusal::Refusal;
 
 pub struct Batch {
     store: Arc<Store>,
-    terms: Terms,
+    options: StoreOptions,
     stored: Vec<Record>,
 }
 
 impl Batch {
-    pub fn new(store: &Arc<Store>, terms: Terms) -> Self {
-        Self { store: store.clone(), terms, stored: Vec::new() }
+    pub fn new(store: &Arc<Store>, options: StoreOptions) -> Self {
+        Self { store: store.clone(), options, stored: Vec::new() }
     }
 
     pub async fn put(
@@ -23,9 +23,9 @@ impl Batch {
         filename: Option<String>,
     ) -> Result<Record, Refusal> {
         // If we are dropped meanwhile, this batch of one is too, as soon as the write has ended.
-        let mut one = Self::new(&self.store, self.terms.clone());
+        let mut one = Self::new(&self.store, self.options.clone());
         let write = async move {
-            let record = one.store.put(file, filename, &one.terms).await?;
+            let record = one.store.put(file, filename, &one.options).await?;
             one.stored.push(record.clone());
             Ok((record, one))
         };

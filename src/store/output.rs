@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Record, Store};
-use crate::fetch::Blocks;
+use crate::http::Blocks;
 use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
 

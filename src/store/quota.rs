@@ -12,9 +12,9 @@ use jiff::Timestamp;
 
 use super::backend::Backend;
 use super::record::{self, BLOBS, Record};
-use crate::observe::lock;
 use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
+use crate::sync::lock;
 
 pub struct Quota {
     limit: Size,

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{FileId, Terms};
+use super::{FileId, StoreOptions};
 use crate::config::Listen;
-use crate::fetch::Facts;
+use crate::file::Facts;
 use crate::policy::{Digest, Expectation, Label, MediaType, Target};
 use crate::refusal::{Code, Refusal};
 
@@ -55,8 +55,13 @@ impl Record {
         Ok(filename.filter(|name| !name.is_empty()))
     }
 
-    pub(super) fn new(id: FileId, facts: &Facts, filename: Option<String>, terms: &Terms) -> Self {
-        let Terms { owner, expires_at } = terms.clone();
+    pub(super) fn new(
+        id: FileId,
+        facts: &Facts,
+        filename: Option<String>,
+        options: &StoreOptions,
+    ) -> Self {
+        let StoreOptions { owner, expires_at } = options.clone();
         let Facts { size, sha256, content_type: Label { media_type, charset } } = facts.clone();
         // With the expiry in the name, a sweep needs only a listing. The random ending keeps two
         // racing uploads to one link apart.

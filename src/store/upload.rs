@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::record::{BLOBS, RECORDS};
-use super::{FileId, Record, Store, Terms, to_the_end};
-use crate::fetch::Verified;
+use super::{FileId, Record, Store, StoreOptions, to_the_end};
+use crate::file::Verified;
 use crate::policy::Expectation;
 use crate::refusal::{Code, Refusal};
 
@@ -28,14 +28,14 @@ impl Store {
         &self,
         filename: Option<String>,
         expect: Expectation,
-        terms: Terms,
+        options: StoreOptions,
     ) -> Result<Slot, Refusal> {
         let slot = Slot {
             id: FileId::random(),
-            owner: terms.owner,
+            owner: options.owner,
             filename,
             expect,
-            expires_at: terms.expires_at,
+            expires_at: options.expires_at,
         };
         self.backend.create_json(&path(slot.id), &slot).await?;
         Ok(slot)
@@ -53,8 +53,8 @@ impl Store {
     async fn fill(&self, slot: Slot, file: Verified) -> Result<Record, Refusal> {
         // It may have been revoked while the bytes were coming.
         self.find_slot(slot.id).await?;
-        let terms = Terms { owner: slot.owner, expires_at: slot.expires_at };
-        let record = Record::new(slot.id, file.facts(), slot.filename, &terms);
+        let options = StoreOptions { owner: slot.owner, expires_at: slot.expires_at };
+        let record = Record::new(slot.id, file.facts(), slot.filename, &options);
         if !self.write(&record, file).await? {
             return Err(used());
         }

@@ -10,8 +10,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Wire;
 use crate::config::UpstreamProxy;
+use crate::http::Wire;
 use crate::policy::{Origin, Vetted};
 use crate::refusal::{Code, Refusal};
 

@@ -12,28 +12,28 @@ use http::Response;
 use hyper::body::Incoming;
 
 use super::Outgoing;
-use super::link::{Failure, Link, Speak};
-use crate::observe::lock;
+use super::connection::{Connection, HttpVersion, SendError};
 use crate::policy::{Origin, Vetted};
+use crate::sync::lock;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
     pub origin: Origin,
     pub address: Vetted,
-    pub speak: Speak,
+    pub version: HttpVersion,
 }
 
 #[derive(Default)]
-pub struct Pool(Mutex<Shelves>);
+pub struct Pool(Mutex<IdleConnections>);
 
 #[derive(Default)]
-struct Shelves {
+struct IdleConnections {
     by_key: HashMap<Key, Vec<Idle>>,
     count: usize,
 }
 
 struct Idle {
-    link: Link,
+    connection: Connection,
     /// Sweeps since it was last used.
     age: u8,
 }
@@ -41,7 +41,7 @@ struct Idle {
 /// A connection in use. An HTTP/1 one goes back to the pool on drop; an HTTP/2 one never left.
 pub struct Lease {
     key: Key,
-    link: Option<Link>,
+    connection: Option<Connection>,
     pool: Weak<Pool>,
 }
 
@@ -61,62 +61,63 @@ impl Pool {
         self: &Arc<Self>,
         origin: &Origin,
         addresses: &[Vetted],
-        speak: Speak,
+        version: HttpVersion,
     ) -> Option<Lease> {
-        let Shelves { by_key, count } = &mut *lock(&self.0);
+        let IdleConnections { by_key, count } = &mut *lock(&self.0);
         addresses.iter().find_map(|&address| {
-            let key = Key { origin: origin.clone(), address, speak };
-            let shelf = by_key.get_mut(&key)?;
+            let key = Key { origin: origin.clone(), address, version };
+            let list = by_key.get_mut(&key)?;
             // The most recently used first, so that the rest can age out.
-            let link = (0..shelf.len()).rev().find_map(|at| match &shelf[at].link {
-                Link::Http1(sender) if sender.is_ready() => {
+            let connection = (0..list.len()).rev().find_map(|at| match &list[at].connection {
+                Connection::Http1(sender) if sender.is_ready() => {
                     *count -= 1;
-                    Some(shelf.remove(at).link)
+                    Some(list.remove(at).connection)
                 }
-                link if link.is_closed() => {
+                connection if connection.is_closed() => {
                     *count -= 1;
-                    shelf.remove(at);
+                    list.remove(at);
                     None
                 }
-                link => link.share().inspect(|_| shelf[at].age = 0),
+                connection => connection.share().inspect(|_| list[at].age = 0),
             })?;
-            Some(Lease { key, link: Some(link), pool: Arc::downgrade(self) })
+            Some(Lease { key, connection: Some(connection), pool: Arc::downgrade(self) })
         })
     }
 
     /// Lends out a new connection.
-    pub fn adopt(self: &Arc<Self>, key: Key, link: Link) -> Lease {
-        if let Some(shared) = link.share() {
-            self.shelve(&key, shared);
+    pub fn adopt(self: &Arc<Self>, key: Key, connection: Connection) -> Lease {
+        if let Some(shared) = connection.share() {
+            self.put(&key, shared);
         }
-        Lease { key, link: Some(link), pool: Arc::downgrade(self) }
+        Lease { key, connection: Some(connection), pool: Arc::downgrade(self) }
     }
 
-    fn shelve(&self, key: &Key, link: Link) {
-        let mut shelves = lock(&self.0);
-        if shelves.count < MAX_IDLE && !link.is_closed() {
-            shelves.count += 1;
-            shelves.by_key.entry(key.clone()).or_default().push(Idle { link, age: 0 });
+    fn put(&self, key: &Key, connection: Connection) {
+        let mut idle = lock(&self.0);
+        if idle.count < MAX_IDLE && !connection.is_closed() {
+            idle.count += 1;
+            idle.by_key.entry(key.clone()).or_default().push(Idle { connection, age: 0 });
         }
     }
 
     fn sweep(&self) {
-        let mut shelves = lock(&self.0);
-        shelves.by_key.retain(|_, shelf| {
-            shelf.iter_mut().for_each(|idle| idle.age += 1);
-            shelf.retain(|idle| idle.age <= MAX_AGE && !idle.link.is_closed());
-            !shelf.is_empty()
+        let mut idle = lock(&self.0);
+        idle.by_key.retain(|_, list| {
+            list.iter_mut().for_each(|idle| idle.age += 1);
+            list.retain(|idle| idle.age <= MAX_AGE && !idle.connection.is_closed());
+            !list.is_empty()
         });
-        shelves.count = shelves.by_key.values().map(Vec::len).sum();
+        idle.count = idle.by_key.values().map(Vec::len).sum();
     }
 }
 
 impl Lease {
-    /// After silence. A shared connection that died without a word would take every later request.
-    pub fn distrust(&self) {
-        if let (Some(Link::Http2(..)), Some(pool)) = (&self.link, self.pool.upgrade()) {
-            let mut shelves = lock(&pool.0);
-            shelves.count -= shelves.by_key.remove(&self.key).map_or(0, |shelf| shelf.len());
+    /// Call this after a timeout. An HTTP/2 connection that died silently looks open, and would be
+    /// given every later request.
+    pub fn evict(&self) {
+        if let (Some(Connection::Http2(..)), Some(pool)) = (&self.connection, self.pool.upgrade()) {
+            let mut idle = lock(&pool.0);
+            idle.count -= idle.by_key.remove(&self.key).map_or(0, |list| list.len());
         }
     }
 
@@ -127,10 +128,12 @@ impl Lease {
     pub async fn send(
         &mut self,
         outgoing: &mut Outgoing<'_>,
-    ) -> Result<Response<Incoming>, Failure> {
-        match &mut self.link {
-            Some(link) => link.send(outgoing).await,
-            None => Err(Failure { cause: "the connection was given back".into(), is_unsent: true }),
+    ) -> Result<Response<Incoming>, SendError> {
+        match &mut self.connection {
+            Some(connection) => connection.send(outgoing).await,
+            None => {
+                Err(SendError { cause: "the connection was given back".into(), is_unsent: true })
+            }
         }
     }
 }
@@ -138,8 +141,10 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         // One that was abandoned halfway never becomes ready, and hyper closes it.
-        if let (Some(link @ Link::Http1(_)), Some(pool)) = (self.link.take(), self.pool.upgrade()) {
-            pool.shelve(&self.key, link);
+        if let (Some(connection @ Connection::Http1(_)), Some(pool)) =
+            (self.connection.take(), self.pool.upgrade())
+        {
+            pool.put(&self.key, connection);
         }
     }
 }

@@ -16,8 +16,8 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::{TokioResolver, system_conf};
 use tokio::time::timeout;
 
-use crate::observe::lock;
 use crate::refusal::{Code, Refusal};
+use crate::sync::lock;
 
 pub struct Resolver {
     client: TokioResolver,

@@ -11,8 +11,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Wire;
 use crate::config::Config;
+use crate::http::Wire;
 use crate::observe::notice;
 use crate::policy::Origin;
 use crate::refusal::{Code, Refusal};

@@ -10,7 +10,7 @@ from checkout import ROOT, files
 FENCE = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\(([^)\s]+)\)")
 HEADING = re.compile(r"^#+ (.+)$", re.MULTILINE)
-TEST = re.compile(r"`([\w.]+)::(\w+)`")
+TEST = re.compile(r"`([\w.:]+)::(\w+)`")
 THREATS = ROOT / "docs/threat-model.md"
 
 
@@ -34,7 +34,8 @@ def is_a_test(module, name):
     if module.endswith(".py"):
         file, definition = Path("tests/interop", module), rf"^(async )?def (?=test_){name}\("
     else:
-        file, definition = Path(f"tests/e2e/{module}.rs"), rf"test(\(.*\))?\]\n(async )?fn {name}\("
+        file = Path("tests/e2e", *module.split("::")).with_suffix(".rs")
+        definition = rf"test(\(.*\))?\]\n(async )?fn {name}\("
     return (ROOT / file).is_file() and re.search(definition, (ROOT / file).read_text(), re.M)
 
 

@@ -19,7 +19,7 @@ pub struct Answer {
     limit: Size,
 }
 
-pub enum Failure {
+pub enum HttpError {
     Unreachable(reqwest::Error),
     /// With the JSON-RPC `error` of its body, if any.
     Refused(StatusCode, Option<Bytes>),
@@ -28,14 +28,14 @@ pub enum Failure {
 }
 
 impl Answer {
-    pub async fn to(request: RequestBuilder, limit: Size) -> Result<Self, Failure> {
+    pub async fn to(request: RequestBuilder, limit: Size) -> Result<Self, HttpError> {
         let answer = Self { response: request.send().await?, limit };
         let status = answer.response.status();
         if status.is_success() {
             return Ok(answer);
         }
         let error = answer.message().await.ok().and_then(|body| member(&body, "error"));
-        Err(Failure::Refused(status, error.filter(|error| root(error).get("code").is_some())))
+        Err(HttpError::Refused(status, error.filter(|error| root(error).get("code").is_some())))
     }
 
     pub fn session(&self) -> Option<(HeaderName, HeaderValue)> {
@@ -47,25 +47,26 @@ impl Answer {
     }
 
     /// The whole of a body that is not a stream.
-    pub async fn message(mut self) -> Result<Bytes, Failure> {
+    pub async fn message(mut self) -> Result<Bytes, HttpError> {
         let mut frame = Frame::default();
         while let Frame::Whole(_) = frame {
             let Some(block) = self.response.chunk().await? else { break };
             frame.push(&block, self.limit);
         }
-        let message = frame.parse(self.limit).map_err(|broken| Failure::Unreadable(broken.why))?;
-        if is_json_rpc(root(&message)) { Ok(message) } else { Err(Failure::Unanswered) }
+        let message =
+            frame.parse(self.limit).map_err(|broken| HttpError::Unreadable(broken.why))?;
+        if is_json_rpc(root(&message)) { Ok(message) } else { Err(HttpError::Unanswered) }
     }
 
     /// The events that the next bytes of a stream complete, or `None` at its end.
-    pub async fn frames(&mut self, events: &mut Events) -> Result<Option<Vec<Frame>>, Failure> {
+    pub async fn frames(&mut self, events: &mut Events) -> Result<Option<Vec<Frame>>, HttpError> {
         Ok(self.response.chunk().await?.map(|block| events.feed(&block, self.limit)))
     }
 
     /// The `result` of a call that the relay made for itself.
-    pub async fn result(mut self) -> Result<Bytes, Failure> {
+    pub async fn result(mut self) -> Result<Bytes, HttpError> {
         if !self.is_stream() {
-            return member(&self.message().await?, "result").ok_or(Failure::Unanswered);
+            return member(&self.message().await?, "result").ok_or(HttpError::Unanswered);
         }
         let mut events = Events::default();
         while let Some(frames) = self.frames(&mut events).await? {
@@ -74,18 +75,18 @@ impl Answer {
                 return Ok(result);
             }
         }
-        Err(Failure::Unanswered)
+        Err(HttpError::Unanswered)
     }
 }
 
-impl Failure {
+impl HttpError {
     pub fn is_header_mismatch(&self) -> bool {
         let Self::Refused(_, Some(error)) = self else { return false };
         root(error).get("code").is_some_and(|code| code.text() == HEADER_MISMATCH)
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for HttpError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreachable(error) => {
@@ -108,18 +109,18 @@ impl fmt::Display for Failure {
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for HttpError {
     fn from(error: reqwest::Error) -> Self {
         Self::Unreachable(error)
     }
 }
 
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
+impl From<HttpError> for Fault {
+    fn from(failure: HttpError) -> Self {
         match &failure {
             // A client picks its era by the server's own error.
-            Failure::Refused(_, Some(error)) => Self::Server(root(error).text().to_owned()),
-            Failure::Unreadable(_) => Self::Tool(failure.to_string()),
+            HttpError::Refused(_, Some(error)) => Self::Server(root(error).text().to_owned()),
+            HttpError::Unreadable(_) => Self::Tool(failure.to_string()),
             _ => Self::Transport(failure.to_string()),
         }
     }

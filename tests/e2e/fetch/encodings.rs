@@ -6,7 +6,7 @@ use async_compression::tokio::bufread::{BrotliEncoder, DeflateEncoder, ZlibEncod
 use flate2::{Compression, write::GzEncoder};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::bodies::digest_field;
+use super::bodies::digest_field;
 use crate::harness::{Answer, Gate, Origin, Reply, Request, pdf, sha256};
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {

@@ -34,7 +34,7 @@ fn sample(kind: &str) -> Vec<u8> {
 
 #[tokio::test]
 async fn every_row_of_the_table_holds() {
-    let lines = include_str!("../cases/media-types.tsv").lines();
+    let lines = include_str!("../../cases/media-types.tsv").lines();
     let rows: Vec<_> = lines.filter(|line| !line.starts_with('#')).skip(1).collect();
     assert!(!rows.is_empty());
     for row in rows {

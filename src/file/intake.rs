@@ -1,10 +1,15 @@
 //! Checks a file while holding it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Checks, Facts, Held, Inspector, Spool};
+use crate::http::Payload;
 use crate::refusal::Refusal;
 
 /// A whole file that has passed every check. Only [`Intake::finish`] makes one.
@@ -14,8 +19,8 @@ pub struct Verified {
 }
 
 pub struct Intake {
-    pub(super) inspector: Inspector,
-    pub(super) held: Held,
+    pub inspector: Inspector,
+    pub held: Held,
 }
 
 impl Intake {
@@ -58,7 +63,22 @@ impl Verified {
         &self.facts
     }
 
+    /// The file as a body, described in `headers`. The client has `timeout` to read it.
+    pub fn into_payload(self, headers: &mut HeaderMap, timeout: Duration) -> Payload {
+        headers.insert(CONTENT_TYPE, self.facts.content_type.to_header());
+        headers.insert(CONTENT_LENGTH, self.facts.size.into());
+        if let Ok(digest) = HeaderValue::try_from(self.facts.sha256.to_field()) {
+            headers.insert(&REPR_DIGEST, digest);
+        }
+        match self.content.into_bytes() {
+            Ok(bytes) => Payload::Bytes(bytes),
+            Err(on_disk) => Payload::within(on_disk.into_blocks(), timeout),
+        }
+    }
+
     pub fn into_content(self) -> Held {
         self.content
     }
 }
+
+static REPR_DIGEST: HeaderName = HeaderName::from_static("repr-digest");

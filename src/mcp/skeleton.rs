@@ -1,6 +1,6 @@
 //! The outline of JSON that cannot be parsed, or has not all come yet.
 
-use super::Node;
+use crate::json::Node;
 
 /// The top level of a message that is too large or too broken to parse: enough to tell whose it was.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::bodies::digest_field;
+use super::bodies::digest_field;
 use crate::harness::{Framing, Gate, Latch, Origin, Reply, Request, pdf, sha256};
 
 const SIZE: usize = 900_000;

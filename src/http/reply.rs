@@ -14,9 +14,9 @@ use hyper::body::{Frame, SizeHint};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::Blocks;
 use super::socket::Busy;
-use crate::config::Span;
-use crate::fetch::Blocks;
+use crate::config::HumanDuration;
 use crate::observe::Audit;
 use crate::refusal::{Code, Refusal};
 
@@ -36,13 +36,13 @@ pub enum Payload {
 impl Payload {
     pub const EMPTY: Self = Self::Bytes(Bytes::new());
 
-    /// Blocks that are all at hand, which the client has `patience` to read.
-    pub fn within(blocks: Blocks, patience: Duration) -> Self {
+    /// Blocks that are all at hand, which the client has `timeout` to read.
+    pub fn within(blocks: Blocks, timeout: Duration) -> Self {
         let late = Refusal::new(
             Code::Timeout,
-            format!("the client did not read the answer within {}", Span(patience)),
+            format!("the client did not read the answer within {}", HumanDuration(timeout)),
         );
-        Self::until(blocks, Instant::now() + patience, late.hint("Read faster, or raise timeout."))
+        Self::until(blocks, Instant::now() + timeout, late.hint("Read faster, or raise timeout."))
     }
 
     /// Blocks that have to be delivered by a deadline.

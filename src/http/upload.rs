@@ -12,9 +12,9 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::Blocks;
 use super::socket::Busy;
-use crate::config::Span;
-use crate::fetch::Blocks;
+use crate::config::HumanDuration;
 use crate::policy::Settings;
 use crate::refusal::{Code, Refusal, root_cause};
 
@@ -47,8 +47,8 @@ impl Upload {
         let (silence, deadline) = (settings.read_timeout, Instant::now() + settings.timeout);
         let late = format!(
             "the request's body paused for {} or took over {}",
-            Span(silence),
-            Span(settings.timeout)
+            HumanDuration(silence),
+            HumanDuration(settings.timeout)
         );
         stream::try_unfold((self, late), move |(mut upload, late)| async move {
             let frame = timeout_at(deadline.min(Instant::now() + silence), upload.frame()).await;

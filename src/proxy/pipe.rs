@@ -9,13 +9,13 @@ use std::task::{Context, Poll, ready};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-pub struct Conduit {
+pub struct KernelPipe {
     reader: PipeReader,
     writer: PipeWriter,
     held: usize,
 }
 
-impl Conduit {
+impl KernelPipe {
     /// `None` off Linux, or with no descriptors to spare. Copying still works then.
     pub fn open() -> Option<Self> {
         let (reader, writer) = cfg!(target_os = "linux").then(io::pipe)?.ok()?;

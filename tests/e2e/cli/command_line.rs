@@ -6,7 +6,7 @@ use crate::harness::Sandbox;
 async fn init_prints_a_policy_that_check_accepts() {
     let sandbox = Sandbox::new();
     let printed = sandbox.run(&["init"]).await.assert_exit(0).text();
-    assert_eq!(printed, include_str!("../../config/fetchgate.toml"));
+    assert_eq!(printed, include_str!("../../../config/fetchgate.toml"));
     sandbox.write("policy.toml", printed);
     let checked = sandbox.run(&["check", "--config", "policy.toml"]).await;
     assert!(checked.assert_exit(0).text().contains("policy.toml is valid"));

@@ -15,19 +15,19 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::Wire;
 use crate::refusal::{Code, Refusal};
-use crate::upstream::Wire;
 
 pub struct Socket {
     wire: Wire,
     activity: Arc<Activity>,
-    seat: Seat,
+    permit: ConnectionPermit,
     is_shut_down: bool,
     linger: Option<Pin<Box<Sleep>>>,
 }
 
-/// A connection's place in its listener's budget.
-pub struct Seat {
+/// Counts a connection against its listener's limit.
+pub struct ConnectionPermit {
     pub open: Gauge,
     /// The limit that it is over, if any. Such a connection is served only to be told so.
     pub over_limit: Option<usize>,
@@ -49,12 +49,12 @@ pub struct Activity {
 pub struct Busy(Arc<Activity>);
 
 impl Socket {
-    pub fn new(stream: TcpStream, seat: Seat) -> Self {
-        seat.open.inc();
+    pub fn new(stream: TcpStream, permit: ConnectionPermit) -> Self {
+        permit.open.inc();
         Self {
             wire: Wire::new(stream),
             activity: Arc::default(),
-            seat,
+            permit,
             is_shut_down: false,
             linger: None,
         }
@@ -65,7 +65,7 @@ impl Socket {
     }
 
     pub fn objection(&self) -> Option<Refusal> {
-        self.seat.over_limit.map(Self::over_limit)
+        self.permit.over_limit.map(Self::over_limit)
     }
 
     pub fn over_limit(limit: usize) -> Refusal {
@@ -73,15 +73,15 @@ impl Socket {
             .hint("Try again shortly, or raise connections under [limits].")
     }
 
-    pub(super) fn wire(&self) -> &Wire {
+    pub fn wire(&self) -> &Wire {
         &self.wire
     }
 
-    pub(super) fn is_local(&self) -> bool {
-        self.seat.is_local
+    pub fn is_local(&self) -> bool {
+        self.permit.is_local
     }
 
-    pub(super) fn unread(&mut self, bytes: &[u8]) {
+    pub fn unread(&mut self, bytes: &[u8]) {
         self.wire.unread(bytes);
     }
 
@@ -107,7 +107,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.seat.open.dec();
+        self.permit.open.dec();
         // Several clients take a plain close in the middle of a body for its end.
         if !self.is_shut_down {
             self.wire.reset_on_close();

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use crate::encodings::gzip;
+use super::encodings::gzip;
 use crate::harness::{Answer, Framing, Gate, Origin, Reply, Request, pdf, sha256};
 
 const SIZE: usize = 600_000;

@@ -6,7 +6,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
 
-use crate::a2a_chunks::chunks;
+use super::chunks::chunks;
 use crate::harness::{
     DIALECTS, Dialect, Gate, LINKS, Origin, PDF, PNG, Reply, Request, b64, message, pdf, sha256,
     text,

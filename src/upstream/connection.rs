@@ -15,7 +15,7 @@ use super::{Outgoing, RequestBody};
 
 /// Which HTTP a request can be sent in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Speak {
+pub enum HttpVersion {
     Any,
     /// For an upgrade.
     Http1,
@@ -23,19 +23,19 @@ pub enum Speak {
     Http2,
 }
 
-pub enum Link {
+pub enum Connection {
     Http1(http1::SendRequest<RequestBody>),
     /// The `Arc` counts the requests that share the connection.
     Http2(http2::SendRequest<RequestBody>, Arc<()>),
 }
 
-pub struct Failure {
+pub struct SendError {
     pub cause: Box<dyn Error + Send + Sync>,
     /// Nothing was written, and the body is back in the `Outgoing`.
     pub is_unsent: bool,
 }
 
-impl Link {
+impl Connection {
     pub async fn start<S>(stream: S, is_h2: bool) -> hyper::Result<Self>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
@@ -61,11 +61,11 @@ impl Link {
     pub async fn send(
         &mut self,
         outgoing: &mut Outgoing<'_>,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<Incoming>, SendError> {
         let had_body = outgoing.body.is_some();
         let request = self
             .request(outgoing)
-            .map_err(|error| Failure { cause: error.into(), is_unsent: false })?;
+            .map_err(|error| SendError { cause: error.into(), is_unsent: false })?;
         let answer = match self {
             Self::Http1(sender) => sender.try_send_request(request).await,
             Self::Http2(sender, _) => Box::pin(sender.try_send_request(request)).await,
@@ -74,7 +74,7 @@ impl Link {
             let unsent = error.take_message();
             let is_unsent = unsent.is_some();
             outgoing.body = unsent.filter(|_| had_body).map(Request::into_body);
-            Failure { cause: error.into_error().into(), is_unsent }
+            SendError { cause: error.into_error().into(), is_unsent }
         })
     }
 

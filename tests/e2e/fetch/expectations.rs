@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::bodies::digest_field;
+use super::bodies::digest_field;
 use crate::harness::{Gate, Origin, Reply, Request, pdf, sha256};
 
 #[tokio::test]

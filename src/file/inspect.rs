@@ -75,7 +75,7 @@ impl Checks {
     }
 
     /// `require_digest`, which each hop of a redirect may set.
-    pub(super) fn digest_is_stated(&self, method: &Method) -> Result<(), Refusal> {
+    pub fn digest_is_stated(&self, method: &Method) -> Result<(), Refusal> {
         let is_due = self.rule.settings.require_digest && *method != Method::HEAD;
         if !is_due || self.expect.sha256.is_some() {
             return Ok(());
@@ -84,7 +84,7 @@ impl Checks {
             "Give its SHA-256 in Fetchgate-Sha256, the part's metadata or --sha256, or {}.",
             self.remedy("require_digest = false")
         );
-        self.object(
+        self.refuse_or_report(
             Refusal::new(Code::DigestRequired, "the file's SHA-256 was not stated").hint(hint),
         )
     }
@@ -118,7 +118,7 @@ impl Checks {
         } else {
             format!("To allow more, {remedy}.")
         };
-        self.object(Refusal::new(Code::TooLarge, message).hint(hint))
+        self.refuse_or_report(Refusal::new(Code::TooLarge, message).hint(hint))
     }
 
     /// The caller's expectation comes before the policy.
@@ -140,7 +140,7 @@ impl Checks {
         let types = &self.rule.settings.types;
         if self.applies_types && !types.contains(actual) {
             let remedy = self.remedy(&format!("types = {}", types.with(actual)));
-            self.object(not_allowed().hint(format!("To allow it, {remedy}.")))?;
+            self.refuse_or_report(not_allowed().hint(format!("To allow it, {remedy}.")))?;
         }
         if self.accept.as_ref().is_some_and(|accept| !accept.contains(actual)) {
             return Err(not_allowed().hint(format!("To allow it, add {actual} to ?accept=.")));
@@ -167,7 +167,7 @@ impl Checks {
     }
 
     /// Refuses, unless the rule only reports.
-    pub(super) fn object(&self, refusal: Refusal) -> Result<(), Refusal> {
+    pub fn refuse_or_report(&self, refusal: Refusal) -> Result<(), Refusal> {
         match (self.rule.settings.mode, &self.audit) {
             (Mode::Enforce, _) => return Err(refusal),
             (Mode::Report, Some(audit)) => audit.waived(refusal),
@@ -176,7 +176,7 @@ impl Checks {
         Ok(())
     }
 
-    pub(super) fn remedy(&self, setting: &str) -> String {
+    pub fn remedy(&self, setting: &str) -> String {
         match &self.origin {
             Some(origin) => self.rule.remedy(origin, setting),
             None => format!("set {setting} under [policy]"),

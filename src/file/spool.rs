@@ -12,10 +12,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::config::Config;
+use crate::http::Blocks;
 use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
-
-pub type Blocks = BoxStream<'static, Result<Bytes, Refusal>>;
 
 #[derive(Clone)]
 pub struct Spool(Arc<Room>);

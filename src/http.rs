@@ -1,0 +1,23 @@
+//! HTTP as every door speaks it: connections, bodies, header rules and server-sent events.
+
+pub mod headers;
+mod range;
+mod reply;
+mod server;
+mod socket;
+mod upload;
+mod wire;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use crate::refusal::Refusal;
+pub use range::parse_range;
+pub use reply::{Payload, Reply, raw_response};
+pub use server::{Io, Server};
+pub use socket::{Activity, ConnectionPermit, Socket};
+pub use upload::Upload;
+pub use wire::Wire;
+
+/// A body, a block at a time.
+pub type Blocks = BoxStream<'static, Result<Bytes, Refusal>>;

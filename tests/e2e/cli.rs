@@ -1,0 +1,8 @@
+//! The commands.
+
+mod command_line;
+mod env;
+mod explain;
+mod get;
+mod run;
+mod store_commands;

@@ -1,0 +1,8 @@
+//! Starting, watching, reloading and stopping the daemon.
+
+mod admin;
+mod audit;
+mod drain;
+mod own_ca;
+mod reload;
+mod start_up;

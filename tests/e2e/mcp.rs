@@ -1,0 +1,5 @@
+//! The MCP relay.
+
+mod files;
+mod http;
+mod stdio;
