@@ -7,7 +7,6 @@ mod links;
 mod query;
 mod route;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,56 +15,36 @@ use futures_util::future::BoxFuture;
 use http::header::{HOST, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request};
 
-use crate::a2a::Streams;
 use crate::config::Config;
-use crate::fetch::Fetcher;
-use crate::file::Claim;
+use crate::file::{Claim, Spool};
+use crate::gateway::{Caller, Operation};
 use crate::http::{Reply, Upload};
 use crate::observe::Audit;
 use crate::policy::{Host, Size, Target};
 use crate::proxy::{self, ApiCall, TrustFile};
 use crate::refusal::{Code, Refusal};
-use crate::store::Store;
 pub use answer::plain;
+pub use links::answer_link;
 use query::Query;
 use route::Route;
 
-#[derive(Clone)]
-pub struct Api {
-    store: Arc<Store>,
-    streams: Arc<Streams>,
-    uploading: Arc<links::Uploading>,
-}
+pub struct Api;
 
 /// A request that has been let in.
 struct Context<'a> {
-    api: &'a Api,
-    fetcher: &'a Fetcher,
+    operation: Operation,
+    config: &'a Config,
+    spool: &'a Spool,
     audit: &'a Audit,
-    client: Option<&'a str>,
     headers: &'a HeaderMap,
     query: Query,
 }
 
 impl Api {
-    /// Also starts removing what expires.
-    pub fn start(store: Arc<Store>) -> Self {
-        let api = Self { store, streams: Arc::default(), uploading: Arc::default() };
-        tokio::spawn(api.store.clone().sweep_forever());
-        let streams = api.streams.clone();
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                streams.forget_expired();
-            }
-        });
-        api
-    }
-
     async fn answer(&self, request: Request<Upload>, call: ApiCall) -> Result<Reply, Refusal> {
         let ApiCall { generation, audit, client } = call;
         let (head, body) = request.into_parts();
-        let config = &generation.fetcher.config;
+        let config = generation.gateway.config();
         audit.route(&Target::within(config.listen.url(), &head.uri)?);
         check_intent(&head, config)?;
         let route = Route::find(&head.method, head.uri.path())?;
@@ -74,11 +53,20 @@ impl Api {
             _ => client.map_err(challenge)?,
         };
         let query = Query::parse(head.uri.query().unwrap_or_default(), route.parameters())?;
+        let mut authorization = head.headers.get("fetchgate-authorization").cloned();
+        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        let caller = Caller {
+            client,
+            retention: query.retention,
+            accept: query.accept.clone(),
+            encode_twice: query.encode_twice,
+            authorization,
+        };
         let context = Context {
-            api: self,
-            fetcher: &generation.fetcher,
+            operation: generation.gateway.begin(caller, audit.clone())?,
+            config,
+            spool: &generation.gateway.fetcher.spool,
             audit: &audit,
-            client: client.as_deref(),
             headers: &head.headers,
             query,
         };
@@ -131,10 +119,10 @@ impl Context<'_> {
         };
         let length = body.length().unwrap_or_default();
         check(length)?;
-        let mut read = Claimed(Vec::new(), self.fetcher.spool.claim());
+        let mut read = Claimed(Vec::new(), self.spool.claim());
         read.1.grow(length as usize)?;
         read.0.reserve_exact(length as usize);
-        let mut blocks = body.into_blocks(&self.fetcher.config.policy.fallback().settings);
+        let mut blocks = body.into_blocks(&self.config.policy.fallback().settings);
         while let Some(block) = blocks.try_next().await? {
             check((read.0.len() + block.len()) as u64)?;
             read.1.grow(if length == 0 { block.len() } else { 0 })?;
@@ -145,7 +133,7 @@ impl Context<'_> {
 
     /// How long the caller may take to read an answer.
     fn timeout(&self) -> Duration {
-        self.fetcher.config.policy.fallback().settings.timeout
+        self.config.policy.fallback().settings.timeout
     }
 }
 

@@ -11,7 +11,7 @@ mod put;
 mod redact;
 mod run;
 mod serve;
-mod vault;
+mod store_flags;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

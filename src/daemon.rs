@@ -16,6 +16,7 @@ use crate::api::Api;
 use crate::config::{Config, Listen, Source};
 use crate::fetch::Fetcher;
 use crate::file::Spool;
+use crate::gateway::Gateway;
 use crate::http::Server;
 use crate::observe::{Audience, Observer, cannot, notice};
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
@@ -68,13 +69,14 @@ impl Daemon {
         let (roots, trust) = (Roots::load(&config), TrustFiles::at(&config.tls.publish_dir));
         trust.publish(&authority, &roots)?;
 
-        let api = Api::start(Store::new(&config, &roots)?);
+        let store = Store::new(&config, &roots)?;
         let listen = config.listen.clone();
         let listeners = Listeners::bind(&mut config.listen)?;
         let links_tls = links::tls(&config)?;
-        let fetcher = Fetcher::new(Arc::new(config), &roots, spool)?;
+        let gateway = Gateway::new(Fetcher::new(Arc::new(config), &roots, spool)?, store);
+        gateway.start_sweeping();
         let current =
-            watch::Sender::new(Arc::new(Generation { fetcher, authority, trust, links_tls }));
+            watch::Sender::new(Arc::new(Generation { gateway, authority, trust, links_tls }));
         let server = Server { observer, draining: CancellationToken::new() };
         let daemon = Self {
             source,
@@ -84,20 +86,20 @@ impl Daemon {
             connections: TaskTracker::new(),
             private_folder,
         };
-        daemon.accept_on(listeners, api);
+        daemon.accept_on(listeners);
         Ok(daemon)
     }
 
-    fn accept_on(&self, listeners: Listeners, api: Api) {
+    fn accept_on(&self, listeners: Listeners) {
         let current = self.current.subscribe();
         if let Some(listener) = listeners.links {
-            links::accept(listener, &self.server, &self.connections, current.clone(), api.clone());
+            links::accept(listener, &self.server, &self.connections, current.clone());
         }
-        let proxy = Proxy::new(self.server.clone(), current.clone(), Box::new(api));
+        let proxy = Proxy::new(self.server.clone(), current.clone(), Box::new(Api));
         let agents = ConnectionLimit {
             server: self.server.clone(),
             open: self.server.observer.metrics.open_connections.clone(),
-            limit: Arc::new(move || current.borrow().fetcher.config.limits.connections),
+            limit: Arc::new(move || current.borrow().gateway.config().limits.connections),
             tracker: Some(self.connections.clone()),
         };
         if let Some(listener) = listeners.transparent {
@@ -130,7 +132,7 @@ impl Daemon {
 
     fn try_reload(&self) -> Result<(), Box<dyn std::error::Error>> {
         let old = self.generation();
-        let running = &old.fetcher.config;
+        let running = old.gateway.config();
         let mut config = self.source.load()?;
         let fixed = [
             ("state_dir", config.state_dir != running.state_dir),
@@ -161,7 +163,8 @@ impl Daemon {
         let fetcher = Fetcher::new(Arc::new(config), &roots, spool)?;
         self.server.observer.reopen(&fetcher.config.log)?;
         trust.publish(&authority, &roots)?;
-        self.current.send_replace(Arc::new(Generation { fetcher, authority, trust, links_tls }));
+        let gateway = old.gateway.reconfigured(fetcher);
+        self.current.send_replace(Arc::new(Generation { gateway, authority, trust, links_tls }));
         Ok(())
     }
 

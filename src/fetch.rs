@@ -59,6 +59,17 @@ impl FetchRequest<'_> {
             authorization: None,
         }
     }
+
+    /// Refuses what can be refused without a connection, and gives the checks for the rest.
+    pub fn admit(&mut self, rule: &Arc<Rule>, audit: Option<Audit>) -> Result<Checks, Refusal> {
+        let checks = Checks {
+            origin: Some(self.target.origin.clone()),
+            expect: std::mem::take(&mut self.expect),
+            accept: self.accept.take(),
+            ..Checks::new(rule.clone(), audit)
+        };
+        checks.before_fetching(&self.method).map(|()| checks)
+    }
 }
 
 impl Fetcher {
@@ -94,11 +105,7 @@ impl Fetcher {
         audit: &Audit,
     ) -> Result<Response<Option<Download>>, Refusal> {
         let rule = decision.rule.clone();
-        let mut checks = Checks::new(rule.clone(), Some(audit.clone()));
-        checks.origin = Some(request.target.origin.clone());
-        checks.expect = std::mem::take(&mut request.expect);
-        checks.accept = request.accept.take();
-        checks.before_fetching(&request.method)?;
+        let mut checks = request.admit(&rule, Some(audit.clone()))?;
         headers::prepare_for_file(&mut request.headers, !checks.expect.is_empty());
 
         let deadline = Instant::from_std(audit.started()) + rule.settings.timeout;

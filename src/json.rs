@@ -16,7 +16,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::refusal::{Code, Refusal};
 pub use base64::{Base64, Decoder};
-pub use edit::{Object, quote, splice};
+pub use edit::{Object, quote, splice, to_json};
 
 /// The exact text of one valid JSON value.
 #[derive(Clone, Copy, Debug)]

@@ -37,6 +37,8 @@ mod handles;
 
 mod redact;
 
+mod gateway;
+
 mod proxy;
 
 mod api;

@@ -18,7 +18,7 @@ use tokio::process::ChildStdin;
 use tokio::sync::Mutex;
 
 pub use self::http::Endpoint;
-use crate::handles::Vault;
+use crate::gateway::GatewayClient;
 use crate::json::Node;
 use crate::observe::notice;
 use crate::policy::Size;
@@ -31,7 +31,7 @@ pub use skeleton::Skeleton;
 pub use sse::Events;
 
 pub struct Relay {
-    vault: Vault,
+    gateway: GatewayClient,
     server: Transport,
     /// The largest message.
     limit: Size,
@@ -61,10 +61,10 @@ impl Transport {
 }
 
 impl Relay {
-    pub fn new(vault: Vault, server: Transport, limit: Size) -> Arc<Self> {
+    pub fn new(gateway: GatewayClient, server: Transport, limit: Size) -> Arc<Self> {
         let client = Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout())));
         Arc::new(Self {
-            vault,
+            gateway,
             server,
             limit,
             calls: Calls::default(),
@@ -121,7 +121,7 @@ impl Relay {
     async fn relay_request(self: &Arc<Self>, original: Bytes) {
         let requests = batch(root(&original));
         let keys: Vec<_> = requests.filter_map(|request| self.calls.note(request)).collect();
-        match arguments::expand(&original, &self.tools, &self.vault).await {
+        match arguments::expand(&original, &self.tools, &self.gateway).await {
             Ok(pieces) => self.send_server(Outgoing { original, pieces }).await,
             Err(refusal) => {
                 let why = format!("The tool was not called: {}. {}", refusal.message, refusal.hint);
@@ -196,7 +196,7 @@ impl Relay {
     }
 
     async fn send_stowed(&self, message: &Bytes, calls: Vec<&Call>) {
-        let refusal = match self.vault.stow(message).await {
+        let refusal = match self.gateway.stow(message).await {
             Ok(pieces) => return self.send_client(pieces).await,
             Err(refusal) => refusal,
         };

@@ -25,6 +25,7 @@ use http::{HeaderValue, Method, Request};
 use tokio::sync::watch;
 
 use crate::fetch::{FetchRequest, Fetcher};
+use crate::gateway::Gateway;
 use crate::http::{Activity, Io, Reply, Server, Socket, Upload};
 use crate::observe::Audit;
 use crate::policy::{Action, Decision, Expectation, Host, Origin, Policy, Purpose, Scheme, Target};
@@ -43,7 +44,7 @@ pub struct Proxy {
 
 /// Everything that a reload replaces. Each request is judged by the newest one.
 pub struct Generation {
-    pub fetcher: Fetcher,
+    pub gateway: Gateway,
     pub authority: Arc<Authority>,
     pub trust: TrustFiles,
     pub links_tls: Option<Arc<rustls::ServerConfig>>,
@@ -122,7 +123,7 @@ impl Proxy {
             return Box::pin(self.connect(request, channel, generation, audit)).await;
         }
 
-        let config = &generation.fetcher.config;
+        let config = generation.gateway.config();
         let named = named_origin(&request, channel.inside.as_ref())?;
         let origin = match named {
             Some(origin) if !config.listen.is_reached_at(&origin) => origin,
@@ -152,11 +153,19 @@ impl Proxy {
                     client,
                     ..FetchRequest::get(target, expect)
                 };
-                self.deliver(fetch, head.version, decision, &generation.fetcher, &audit).await
+                self.deliver(fetch, head.version, decision, &generation.gateway.fetcher, &audit)
+                    .await
             }
             _ => {
-                Box::pin(self.relay(request, target, &caller, decision, &generation.fetcher, audit))
-                    .await
+                Box::pin(self.relay(
+                    request,
+                    target,
+                    &caller,
+                    decision,
+                    &generation.gateway.fetcher,
+                    audit,
+                ))
+                .await
             }
         }
     }
@@ -172,7 +181,7 @@ impl Proxy {
         if let Some(header) = request.headers().get(AUTHORIZATION) {
             caller.credentials = Some(Credentials::parse(header));
         }
-        let client = caller.identify(&generation.fetcher.config).and_then(|client| {
+        let client = caller.identify(generation.gateway.config()).and_then(|client| {
             audit.client(client);
             self.admit(channel, client, &generation).map(|()| client.map(str::to_owned))
         });
@@ -188,7 +197,7 @@ impl Proxy {
         if let Some(objection) = &channel.objection {
             return Err(objection.clone().header(CONNECTION, HeaderValue::from_static("close")));
         }
-        let limit = generation.fetcher.config.limits.requests_per_second;
+        let limit = generation.gateway.config().limits.requests_per_second;
         limit.map_or(Ok(()), |limit| self.rate.admit(client, limit))
     }
 
@@ -225,7 +234,7 @@ impl Proxy {
         };
         async move {
             loop {
-                if let Err(refusal) = judge(&current.borrow_and_update().fetcher) {
+                if let Err(refusal) = judge(&current.borrow_and_update().gateway.fetcher) {
                     return refusal;
                 }
                 if current.changed().await.is_err() {

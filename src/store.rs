@@ -8,7 +8,6 @@ mod links;
 mod output;
 mod quota;
 mod record;
-mod remote;
 mod upload;
 
 use std::io;
@@ -31,7 +30,6 @@ pub use links::{Grant, Links};
 pub use output::Output;
 use quota::Quota;
 pub use record::{Description, Record};
-pub use remote::Remote;
 
 pub struct Store {
     backend: Backend,

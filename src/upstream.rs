@@ -5,10 +5,11 @@ mod dial;
 mod named;
 mod pool;
 mod resolve;
+mod router;
 mod tls;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -24,18 +25,17 @@ use tokio::time::timeout;
 use crate::config::{Config, HumanDuration, UpstreamProxy};
 use crate::http::Wire;
 use crate::observe::Audit;
-use crate::policy::{Host, Origin, Rule, Scheme, Target, Topology, Vetted};
+use crate::policy::{Origin, Rule, Scheme, Target, Vetted};
 use crate::refusal::{Code, Refusal, root_cause};
 use connection::{Connection, HttpVersion};
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
 pub use named::named_endpoint_client;
 use pool::{Key, Lease, Pool};
-pub use resolve::Resolver;
+pub use router::Router;
 pub use tls::{Roots, crypto};
 
 pub struct Upstream {
-    resolver: Resolver,
-    topology: Topology,
+    router: Router,
     via: Option<UpstreamProxy>,
     tls: tls::Connector,
     pool: Arc<Pool>,
@@ -63,8 +63,7 @@ pub type RequestBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + S
 impl Upstream {
     pub fn new(config: &Config, roots: &Roots) -> io::Result<Self> {
         Ok(Self {
-            resolver: Resolver::new(&config.dns.servers)?,
-            topology: topology(config),
+            router: Router::new(config)?,
             via: config.upstream.clone(),
             tls: tls::Connector::new(roots)?,
             pool: Pool::new(),
@@ -87,19 +86,13 @@ impl Upstream {
         origin: &'a Origin,
         first: (&'a Rule, &'a Origin),
     ) -> Result<Destination<'a>, Refusal> {
-        let addresses = match &origin.host {
-            Host::Ip(ip) => self.topology.vet(rule, origin, &[*ip])?,
-            Host::Name(name) => {
-                let answer = self.resolver.resolve(name, first.0.settings.connect_timeout).await?;
-                self.topology.vet(rule, origin, &answer)?
-            }
-        };
+        let addresses = self.router.vet(rule, origin, first.0.settings.connect_timeout).await?;
         Ok(Destination { origin, addresses, first })
     }
 
     /// Whether a connection that is already open may stay open under `rule`.
     pub fn vet_again(&self, rule: &Rule, origin: &Origin, address: IpAddr) -> Result<(), Refusal> {
-        self.topology.vet(rule, origin, &[address]).map(drop)
+        self.router.vet_answer(rule, origin, &[address]).map(drop)
     }
 
     /// A bare connection, for a tunnel.
@@ -200,19 +193,6 @@ fn version(outgoing: &Outgoing) -> HttpVersion {
     } else {
         HttpVersion::Any
     }
-}
-
-/// The network as this process sees it. A listener on every address is on each interface.
-pub fn topology(config: &Config) -> Topology {
-    let mut listeners: Vec<SocketAddr> = config.listen.addresses().collect();
-    let everywhere: Vec<_> =
-        listeners.iter().filter(|own| own.ip().is_unspecified()).map(SocketAddr::port).collect();
-    if !everywhere.is_empty() {
-        for interface in if_addrs::get_if_addrs().unwrap_or_default() {
-            listeners.extend(everywhere.iter().map(|&port| SocketAddr::new(interface.ip(), port)));
-        }
-    }
-    Topology { nat64_prefixes: config.dns.nat64_prefixes.clone(), listeners }
 }
 
 /// The refusal for the time limit `key`. Its message reads "<host> <what> <limit>".

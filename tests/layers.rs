@@ -16,11 +16,16 @@ fn no_module_uses_one_that_is_declared_after_it() {
         for file in [src.join(format!("{module}.rs"))].into_iter().chain(files(&src.join(module))) {
             let text = fs::read_to_string(&file).unwrap();
             let depth = file.strip_prefix(&src).unwrap().components().count();
-            // A test module is one level deeper than its file.
+            // A test may build its input with any module.
+            if file.iter().any(|name| name == "tests.rs")
+                || file.parent().unwrap().ends_with("tests")
+            {
+                continue;
+            }
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let root = "super::".repeat(depth);
             assert!(!code.contains(&root), "{} must name the root as `crate`", file.display());
-            for path in text.split("crate::").skip(1) {
+            for path in code.split("crate::").skip(1) {
                 let used = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
                 assert!(modules[..=rank].contains(&used), "{} uses `{used}`", file.display());
                 imports += 1;

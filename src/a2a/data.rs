@@ -15,7 +15,7 @@ pub fn is_data_url(url: Node) -> bool {
 }
 
 /// `max_inline` is `None` where only `max_size` applies.
-pub async fn decode(
+pub async fn decode_data_url(
     url: Node<'_>,
     checks: Checks,
     max_inline: Option<Size>,

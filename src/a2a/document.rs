@@ -4,6 +4,7 @@
 //! metadata is never taken for one.
 
 use super::part::{Part, invalid};
+use crate::budget::offload_if_large;
 use crate::json::Node;
 use crate::refusal::{Code, Refusal};
 
@@ -27,6 +28,16 @@ pub struct Artifact<'a> {
 }
 
 impl<'a> Document<'a> {
+    pub fn parse(body: &'a [u8], max_parts: usize) -> Result<Self, Refusal> {
+        offload_if_large(body.len(), || {
+            let root = Node::parse(body)?;
+            if !root.is_object() && !root.is_array() && !root.is_null() {
+                return Err(Refusal::new(Code::InvalidRequest, "an A2A document is a JSON object"));
+            }
+            Self::read(root, max_parts)
+        })
+    }
+
     /// Gives up once it has seen more than `max_parts` file parts.
     pub fn read(root: Node<'a>, max_parts: usize) -> Result<Self, Refusal> {
         let mut document = Self { root, parts: Vec::new(), artifacts: Vec::new(), max_parts };

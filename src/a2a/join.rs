@@ -8,11 +8,12 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::Dialect;
 use super::assembly::Assembly;
 use super::document::{Artifact, Document};
 use super::part::{Part, expectation, invalid, stamped};
-use super::{Desk, Dialect};
-use crate::file::Claim;
+use crate::config::Config;
+use crate::file::{Checks, Claim, Spool};
 use crate::json::{Node, Object, quote, splice};
 use crate::policy::Expectation;
 use crate::refusal::{Code, Refusal};
@@ -20,7 +21,7 @@ use crate::sync::lock;
 
 /// The artifacts whose last chunk has not come yet.
 #[derive(Default)]
-pub struct Streams(Mutex<HashMap<Key, (Instant, Joining)>>);
+pub struct PartialArtifacts(Mutex<HashMap<Key, (Instant, Joining)>>);
 
 /// Client, task and artifact. An artifact's id is unique only within its task.
 type Key = (Option<String>, String, String);
@@ -47,7 +48,7 @@ struct Joining {
     claim: Claim,
 }
 
-impl Streams {
+impl PartialArtifacts {
     pub fn forget_expired(&self) {
         lock(&self.0).retain(|_, (expires_at, _)| *expires_at > Instant::now());
     }
@@ -64,14 +65,19 @@ impl Streams {
     }
 }
 
-impl Desk<'_> {
+/// Joins the chunks in one caller's documents.
+pub struct Joiner<'a> {
+    pub config: &'a Config,
+    pub spool: &'a Spool,
+    pub partial: &'a PartialArtifacts,
+    pub client: Option<&'a str>,
+    /// For each chunk as it is added.
+    pub checks: Checks,
+}
+
+impl Joiner<'_> {
     /// `is_asked` is the caller's `join=true`.
-    pub(super) async fn join(
-        &self,
-        document: &Document<'_>,
-        streams: &Streams,
-        is_asked: bool,
-    ) -> Result<Joined, Refusal> {
+    pub async fn join(&self, document: &Document<'_>, is_asked: bool) -> Result<Joined, Refusal> {
         let mut files = HashMap::new();
         let mut edits: Vec<(Range<usize>, String)> = Vec::new();
         for artifact in &document.artifacts {
@@ -85,7 +91,7 @@ impl Desk<'_> {
             );
             let key = self.key(artifact);
             // An update that does not append starts over, so it drops what came before.
-            let earlier = key.as_ref().and_then(|key| streams.take(key)).filter(|_| is_append);
+            let earlier = key.as_ref().and_then(|key| self.partial.take(key)).filter(|_| is_append);
             let is_declared = (is_asked || artifact.is_concatenated())
                 && parts.iter().any(|part| part.inline().is_some());
             if earlier.is_none() && !is_declared {
@@ -104,10 +110,10 @@ impl Desk<'_> {
             match (key, added) {
                 (Some(key), Ok(())) if !is_last => {
                     joining.claim.grow(key.1.len() + key.2.len())?;
-                    streams.keep(
+                    self.partial.keep(
                         key,
                         joining,
-                        self.fetcher.config.policy.fallback().settings.idle_timeout,
+                        self.config.policy.fallback().settings.idle_timeout,
                     );
                     edits.push((artifact.event.range_in(document.root), "null".to_owned()));
                 }
@@ -145,12 +151,16 @@ impl Desk<'_> {
             node.get_any(names).and_then(Node::as_str).unwrap_or_default().into_owned()
         };
         let task = id(artifact.update?, &["taskId", "task_id"]);
-        Some((self.terms.owner.clone(), task, id(artifact.node, &["artifactId", "artifact_id"])))
+        Some((
+            self.client.map(str::to_owned),
+            task,
+            id(artifact.node, &["artifactId", "artifact_id"]),
+        ))
     }
 }
 
 impl Joining {
-    fn new(desk: &Desk) -> Self {
+    fn new(joiner: &Joiner) -> Self {
         Self {
             file: None,
             chunks: 0,
@@ -159,20 +169,20 @@ impl Joining {
             stand_in: None,
             members: BTreeMap::new(),
             metadata: BTreeMap::new(),
-            claim: desk.fetcher.spool.claim(),
+            claim: joiner.spool.claim(),
         }
     }
 
     /// After an error the bytes are of no use, but the artifact can still be written.
     async fn add(
         &mut self,
-        desk: &Desk<'_>,
+        joiner: &Joiner<'_>,
         artifact: &Artifact<'_>,
         parts: &[Part<'_>],
     ) -> Result<(), Refusal> {
         let metadata = artifact.node.get("metadata");
-        let mut added = expectation(metadata, &desk.fetcher.config.a2a)
-            .and_then(|expect| self.declare(&expect));
+        let mut added =
+            expectation(metadata, &joiner.config.a2a).and_then(|expect| self.declare(&expect));
         for (is_metadata, node) in [(false, Some(artifact.node)), (true, metadata)] {
             for (key, value) in node.into_iter().flat_map(Node::members) {
                 if is_metadata || !["parts", "content", "metadata"].contains(&&*key) {
@@ -189,9 +199,9 @@ impl Joining {
             {
                 None => node.text().to_owned(),
                 Some((part, bytes)) => {
-                    self.start(desk, part.dialect);
+                    self.start(joiner, part.dialect);
                     if added.is_ok() {
-                        added = self.add_chunk(desk, part, bytes).await;
+                        added = self.add_chunk(joiner, part, bytes).await;
                     }
                     if self.stand_in.is_some() {
                         continue;
@@ -206,21 +216,21 @@ impl Joining {
         added
     }
 
-    fn start(&mut self, desk: &Desk, dialect: Dialect) {
-        let max_inline = Some(desk.fetcher.config.a2a.max_inline);
-        self.file.get_or_insert_with(|| Assembly::new(dialect, max_inline, &desk.fetcher.spool));
+    fn start(&mut self, joiner: &Joiner, dialect: Dialect) {
+        let max_inline = Some(joiner.config.a2a.max_inline);
+        self.file.get_or_insert_with(|| Assembly::new(dialect, max_inline, joiner.spool));
     }
 
     async fn add_chunk(
         &mut self,
-        desk: &Desk<'_>,
+        joiner: &Joiner<'_>,
         part: &Part<'_>,
         bytes: Node<'_>,
     ) -> Result<(), Refusal> {
         self.chunks += 1;
-        self.declare(&part.declared(&desk.fetcher.config.a2a)?.expect)?;
+        self.declare(&part.declared(&joiner.config.a2a)?.expect)?;
         match &mut self.file {
-            Some(file) => file.push(bytes, &desk.checks()).await,
+            Some(file) => file.push(bytes, &joiner.checks).await,
             None => Ok(()),
         }
     }
@@ -257,10 +267,10 @@ impl Joining {
         Ok(())
     }
 
-    fn to_artifact(&self, desk: &Desk) -> String {
+    fn to_artifact(&self, joiner: &Joiner) -> String {
         let stamp = |text: &str| {
             let part = Part::read(Node::parse(text.as_bytes()).ok()?, String::new)?;
-            Some(part.emptied(stamped(part.metadata(), &self.expect, &desk.fetcher.config.a2a)))
+            Some(part.emptied(stamped(part.metadata(), &self.expect, &joiner.config.a2a)))
         };
         let parts = self.parts.iter().enumerate().map(|(index, text)| {
             Some(text)

@@ -5,7 +5,6 @@ use std::path::Path;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
-use serde::Serialize;
 
 use crate::config::Config;
 use crate::http::{Payload, Reply};
@@ -27,11 +26,6 @@ pub fn json(status: StatusCode, json: String) -> Reply {
     let mut reply = typed(JSON, Payload::Bytes((json + "\n").into()));
     *reply.status_mut() = status;
     reply
-}
-
-pub fn to_json(value: &impl Serialize) -> String {
-    // Nothing that we answer with has a key that is not a string.
-    serde_json::to_string(value).unwrap_or_default()
 }
 
 pub async fn trust_file(path: &Path) -> Result<Reply, Refusal> {

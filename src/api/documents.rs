@@ -5,22 +5,23 @@ use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 
 use super::Context;
-use super::answer::{self, JSON, to_json};
+use super::answer::{self, JSON};
 use super::files::attach;
-use crate::a2a::{Chunking, Desk, Ingested, Options, Rejection};
+use crate::a2a::{Chunking, Rejection};
 use crate::budget::offload_if_large;
-use crate::handles::Handles;
+use crate::gateway::{IngestOptions, Ingested};
 use crate::http::{Payload, Reply, Upload};
-use crate::json::{Node, Object, read_as};
+use crate::json::{Node, Object, read_as, to_json};
 use crate::policy::{Expectation, Size};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Description, FileId, Output, Record, StoreOptions};
+use crate::store::{Description, FileId, Output, Record};
 
 impl Context<'_> {
     pub(super) async fn fetch(&self, body: Upload) -> Result<Reply, Refusal> {
-        let (desk, body) = (self.desk()?, self.read_document(body).await?);
+        self.expect_nothing()?;
+        let body = self.read_document(body).await?;
         let (file, filename) =
-            desk.fetch(offload_if_large(body.len(), || Node::parse(&body))?).await?;
+            self.operation.fetch(offload_if_large(body.len(), || Node::parse(&body))?).await?;
         let mut reply = Response::new(Payload::EMPTY);
         attach(reply.headers_mut(), filename.as_deref());
         self.audit.file(file.facts().sha256, &file.facts().content_type.media_type);
@@ -29,10 +30,11 @@ impl Context<'_> {
     }
 
     pub(super) async fn ingest(&self, body: Upload) -> Result<Reply, Refusal> {
-        let (desk, body) = (self.desk()?, self.read_document(body).await?);
+        self.expect_nothing()?;
+        let body = self.read_document(body).await?;
         let (id, options) =
-            (self.audit.id(), Options { partial: self.query.partial, join: self.query.join });
-        match desk.ingest(&body, &self.api.streams, options).await {
+            (self.audit.id(), IngestOptions { partial: self.query.partial, join: self.query.join });
+        match self.operation.ingest(&body, options).await {
             Ok(Ingested { document, files, rejections }) => {
                 let errors: Vec<_> =
                     rejections.iter().map(|rejection| rejection.refusal.to_json(id)).collect();
@@ -61,78 +63,48 @@ impl Context<'_> {
     }
 
     pub(super) async fn publish(&self, body: Upload) -> Result<Reply, Refusal> {
-        let (document, files) = self.desk()?.publish(&self.read_document(body).await?).await?;
+        self.expect_nothing()?;
+        let (document, files) = self.operation.publish(&self.read_document(body).await?).await?;
         Ok(self.document(document, &files, ""))
     }
 
     pub(super) async fn stow(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.handles()?.stow(&self.read_document(body).await?).await?))
+        Ok(self.swapped(self.operation.stow(&self.read_document(body).await?).await?))
     }
 
     pub(super) async fn expand(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.handles()?.expand(&self.read_document(body).await?).await?))
+        Ok(self.swapped(self.operation.expand(&self.read_document(body).await?).await?))
     }
 
     pub(super) async fn offer_upload(&self, body: Upload) -> Result<Reply, Refusal> {
-        let offer = self.desk()?.offer_upload(&self.read(body, SMALL_BODY).await?).await?;
+        self.expect_nothing()?;
+        let offer = self.operation.offer_upload(&self.read(body, SMALL_BODY).await?).await?;
         Ok(answer::json(StatusCode::CREATED, offer))
     }
 
     pub(super) async fn chunks(&self, id: FileId, body: Upload) -> Result<Reply, Refusal> {
-        let record = self.api.store.find(id, self.client).await?;
+        let record = self.operation.find(id, Expectation::default()).await?;
         let chunking: Chunking = read_as(&self.read(body, SMALL_BODY).await?)?;
-        let content = self.api.store.read(&record, 0..record.size).await?;
-        let lines = chunking.cut(
-            record,
-            content,
-            self.fetcher.config.clone(),
-            &self.fetcher.spool,
-            self.query.encode_twice,
-        )?;
+        let lines = self.operation.chunks(record, chunking).await?;
         Ok(answer::typed("application/jsonl", Payload::within(lines, self.timeout())))
     }
 
-    pub(super) fn options(&self) -> Result<StoreOptions, Refusal> {
-        self.api.store.options(self.client, self.query.retention)
-    }
-
-    fn desk(&self) -> Result<Desk<'_>, Refusal> {
+    /// An expectation in a header would be ignored here, so it is refused.
+    fn expect_nothing(&self) -> Result<(), Refusal> {
         if !Expectation::from_headers(self.headers)?.is_empty() {
             return Err(Refusal::new(Code::InvalidRequest, "this route does not read Fetchgate-Sha256, -Size or -Type")
                 .hint("State them in the JSON: as sha256 and size in a part's metadata, and as its media type."));
         }
-        let mut authorization = self.headers.get("fetchgate-authorization").cloned();
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
-        let accept = self.query.accept.clone();
-        Ok(Desk {
-            fetcher: self.fetcher,
-            store: &self.api.store,
-            audit: self.audit,
-            terms: self.options()?,
-            accept,
-            encode_twice: self.query.encode_twice,
-            authorization,
-        })
-    }
-
-    fn handles(&self) -> Result<Handles<'_>, Refusal> {
-        Ok(Handles {
-            config: &self.fetcher.config,
-            store: &self.api.store,
-            spool: &self.fetcher.spool,
-            terms: self.options()?,
-        })
+        Ok(())
     }
 
     async fn read_document(&self, body: Upload) -> Result<Bytes, Refusal> {
-        self.read(body, self.fetcher.config.limits.json_body).await
+        self.read(body, self.config.limits.json_body).await
     }
 
     fn swapped(&self, (document, records): (Output, Vec<Record>)) -> Reply {
-        let files: Vec<_> = records
-            .iter()
-            .map(|record| record.describe(&self.fetcher.config.listen, None))
-            .collect();
+        let files: Vec<_> =
+            records.iter().map(|record| record.describe(&self.config.listen, None)).collect();
         self.document(document, &files, "")
     }
 
@@ -143,10 +115,8 @@ impl Context<'_> {
             .then(document)
             .text(format!(",\"files\":{}{more}}}\n", to_json(&files)));
         let length = output.len();
-        let mut reply = answer::typed(
-            JSON,
-            Payload::within(output.into_blocks(&self.api.store), self.timeout()),
-        );
+        let mut reply =
+            answer::typed(JSON, Payload::within(self.operation.render(output), self.timeout()));
         reply.headers_mut().insert(CONTENT_LENGTH, length.into());
         reply
     }

@@ -8,74 +8,50 @@ use http::{Method, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Context;
-use super::answer::{self, to_json};
-use crate::fetch::Fetcher;
-use crate::file::{Checks, Intake, Verified};
+use super::answer::{self};
+use crate::config::Config;
+use crate::gateway::{NewFile, Operation};
 use crate::http::{Payload, Reply, Upload, parse_range};
+use crate::json::to_json;
 use crate::observe::{Audit, is_unprintable};
 use crate::policy::{Expectation, Label};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Batch, FileId, Record, Store};
+use crate::store::{FileId, Record};
 
 impl Context<'_> {
     pub(super) async fn put(&self, body: Upload) -> Result<Reply, Refusal> {
-        let (terms, filename) =
-            (self.options()?, Record::check_filename(self.query.filename.clone())?);
         let expect = Expectation::from_headers(self.headers)?;
-        let file = receive(self.headers, body, expect, self.fetcher, self.audit).await?;
-        let mut batch = Batch::new(&self.api.store, terms);
-        let stored = batch.put(file, filename).await;
-        let record = batch.settle(stored).await?;
-        Ok(answer::json(
-            StatusCode::CREATED,
-            to_json(&record.describe(&self.fetcher.config.listen, None)),
-        ))
+        let file = NewFile { expect, ..new_file(self.headers, body, self.config) };
+        let record = self.operation.put(file, self.query.filename.clone()).await?;
+        Ok(answer::json(StatusCode::CREATED, to_json(&record.describe(&self.config.listen, None))))
     }
 
     pub(super) async fn get(&self, id: FileId, method: &Method) -> Result<Reply, Refusal> {
-        let record = self.api.store.find(id, self.client).await?;
         // An agent may fetch an ingested part's URL as it would any other, with its expectations.
-        Checks::of_caller(Expectation::from_headers(self.headers)?).facts(&record.facts())?;
-        send(&self.api.store, &record, method, self.headers, self.timeout(), self.audit).await
+        let record = self.operation.find(id, Expectation::from_headers(self.headers)?).await?;
+        send(&self.operation, &record, method, self.headers, self.timeout(), self.audit).await
     }
 
     pub(super) async fn delete(&self, id: FileId) -> Result<Reply, Refusal> {
-        let store = &self.api.store;
-        let had_slot = store.revoke_slot(id, self.client).await?;
-        match store.find(id, self.client).await {
-            Ok(record) => store.delete(&record).await?,
-            Err(refusal) if had_slot && refusal.code == Code::NotFound => {}
-            Err(refusal) => return Err(refusal),
-        }
+        self.operation.delete(id).await?;
         let mut reply = Response::new(Payload::EMPTY);
         *reply.status_mut() = StatusCode::NO_CONTENT;
         Ok(reply)
     }
 }
 
-/// A request's body as a checked file.
-pub async fn receive(
-    headers: &HeaderMap,
-    body: Upload,
-    expect: Expectation,
-    fetcher: &Fetcher,
-    audit: &Audit,
-) -> Result<Verified, Refusal> {
-    let rule = fetcher.config.policy.fallback();
-    let checks = Checks {
+/// A request's body, with nothing expected of it.
+pub fn new_file(headers: &HeaderMap, body: Upload, config: &Config) -> NewFile {
+    NewFile {
+        length: body.length(),
+        content: body.into_blocks(&config.policy.fallback().settings),
         label: Label::from_headers(headers),
-        expect,
-        ..Checks::new(rule.clone(), Some(audit.clone()))
-    };
-    body.length().map_or(Ok(()), |length| checks.length(length))?;
-    let file =
-        Intake::new(checks, &fetcher.spool).take_all(body.into_blocks(&rule.settings)).await?;
-    audit.file(file.facts().sha256, &file.facts().content_type.media_type);
-    Ok(file)
+        expect: Expectation::default(),
+    }
 }
 
 pub async fn send(
-    store: &Store,
+    operation: &Operation,
     record: &Record,
     method: &Method,
     asked: &HeaderMap,
@@ -102,7 +78,7 @@ pub async fn send(
     let payload = if method == Method::HEAD {
         Payload::EMPTY
     } else {
-        Payload::within(store.read(record, range.clone()).await?, timeout)
+        Payload::within(operation.read(record, range.clone()).await?, timeout)
     };
     audit.file(record.sha256, &record.media_type);
     let mut reply = Response::new(payload);

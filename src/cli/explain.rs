@@ -10,11 +10,11 @@ use super::env::client_named;
 use super::failure::status_of;
 use super::{Done, Failure, PolicyFlags, print};
 use crate::config::{Config, Source};
-use crate::file::Checks;
+use crate::fetch::FetchRequest;
 use crate::observe::Printable;
-use crate::policy::{Action, Decision, Host, Mode, Purpose, Scheme, Target};
+use crate::policy::{Action, Decision, Expectation, Mode, Purpose, Scheme, Target};
 use crate::refusal::Refusal;
-use crate::upstream::{Resolver, topology};
+use crate::upstream::Router;
 
 /// Say which rule decides a request and why, without connecting
 #[derive(Args)]
@@ -66,8 +66,8 @@ impl Explain {
         let config = std::mem::take(&mut self.policy).apply(source).load()?;
         self.client.as_deref().map(|name| client_named(&config, name)).transpose()?;
         let mut explanation = Explanation::default();
-        let resolver = Resolver::new(&config.dns.servers)?;
-        let verdict = self.judge(&config, &resolver, &mut explanation).await;
+        let router = Router::new(&config)?.assuming(&self.address);
+        let verdict = self.judge(&config, &router, &mut explanation).await;
         explanation.allowed = verdict.is_ok();
         if let Ok(Some(refusal)) | Err(refusal) = &verdict {
             explanation.code = Some(refusal.code.as_str());
@@ -85,11 +85,11 @@ impl Explain {
         })
     }
 
-    /// The same steps as the proxy takes, up to the dial.
+    /// Calls what the proxy calls, up to the dial.
     async fn judge(
         &self,
         config: &Config,
-        resolver: &Resolver,
+        router: &Router,
         explanation: &mut Explanation,
     ) -> Result<Option<Refusal>, Refusal> {
         let target = Target::parse(&self.url)?;
@@ -106,8 +106,8 @@ impl Explain {
 
         let settings = &rule.settings;
         if action == Action::Fetch {
-            let checks = Checks { origin: Some(origin.clone()), ..Checks::new(rule.clone(), None) };
-            checks.before_fetching(&self.method)?;
+            let request = FetchRequest::get(target.clone(), Expectation::default());
+            FetchRequest { method: self.method.clone(), ..request }.admit(&rule, None)?;
             let only = if settings.mode == Mode::Report { " (reported only)" } else { "" };
             let (size, redirects, types) =
                 (settings.max_size, settings.max_redirects, &settings.types);
@@ -115,12 +115,7 @@ impl Explain {
                 "max_size = \"{size}\", max_redirects = {redirects}, types = {types}{only}"
             ));
         }
-        let answer = match &origin.host {
-            Host::Ip(ip) => vec![*ip],
-            Host::Name(_) if !self.address.is_empty() => self.address.clone(),
-            Host::Name(name) => resolver.resolve(name, settings.connect_timeout).await?.to_vec(),
-        };
-        let vetted = topology(config).vet(&rule, origin, &answer)?;
+        let vetted = router.vet(&rule, origin, settings.connect_timeout).await?;
         explanation.addresses = vetted.iter().map(|address| address.socket().ip()).collect();
         Ok(waived)
     }

@@ -7,19 +7,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
 
-use super::vault::{self, VaultFlags};
+use super::store_flags::{self, StoreFlags};
 use super::{Done, Failure, PolicyFlags};
 use crate::config::{Config, Source};
 use crate::fetch::{FetchRequest, Fetcher};
 use crate::file::{Checks, Intake, Spool, Verified};
-use crate::handles::Vault;
+use crate::gateway::GatewayClient;
 use crate::observe::{Audience, Audit, Observer, cannot, notice};
-use crate::policy::{Digest, Expectation, Label, MediaType, Target};
+use crate::policy::{Digest, Expectation, MediaType, Target};
 use crate::refusal::Refusal;
 use crate::store::{FileId, not_found};
 use crate::upstream::Roots;
@@ -51,7 +51,7 @@ pub struct Get {
     media_type: Option<MediaType>,
 
     #[command(flatten)]
-    vault: VaultFlags,
+    store: StoreFlags,
 
     #[command(flatten)]
     policy: PolicyFlags,
@@ -71,7 +71,7 @@ impl Get {
         let file = match FileId::resembles_handle(&self.source) {
             true => {
                 let id = FileId::from_handle(&self.source).ok_or_else(not_found)?;
-                read_stored(&config, self.vault.open(&config, &Roots::load(&config))?, id, expect)
+                read_stored(&config, self.store.open(&config, &Roots::load(&config))?, id, expect)
                     .await?
             }
             false => download(&config, Target::parse(&self.source)?, expect).await?,
@@ -103,7 +103,7 @@ async fn download(
         Fetcher::new(config.clone(), &Roots::load(config), Spool::new(config, Default::default()))?;
     let observer = Arc::new(Observer::new(Audience::Command, &config.log)?);
     let audit = Audit::begin(&observer, Method::GET);
-    let client = vault::client(config)?;
+    let client = store_flags::client(config)?;
     audit.client(client);
 
     let fetch = async {
@@ -125,35 +125,16 @@ async fn download(
 /// The bytes are held to their record's digest too, unless the caller gave one.
 async fn read_stored(
     config: &Config,
-    vault: Vault,
+    gateway: GatewayClient,
     id: FileId,
     mut expect: Expectation,
 ) -> Result<Verified, Refusal> {
-    let (label, recorded, blocks) = match &vault {
-        Vault::Local { store, owner, .. } => {
-            let record = store.find(id, owner.as_deref()).await?;
-            (
-                record.facts().content_type,
-                Some(record.sha256),
-                store.read(&record, 0..record.size).await?,
-            )
-        }
-        Vault::Daemon(daemon) => {
-            let response =
-                daemon.send(daemon.request(Method::GET, &format!("/v1/files/{id}"))).await?;
-            let field = response.headers().get("repr-digest").and_then(|field| field.to_str().ok());
-            let recorded = field.and_then(|field| Digest::in_field(field).next()?.ok());
-            let label = Label::from_headers(response.headers());
-            (
-                label,
-                recorded,
-                response.bytes_stream().map_err(|error| daemon.unavailable(&error)).boxed(),
-            )
-        }
-    };
-    expect.sha256 = expect.sha256.or(recorded);
+    let file = gateway.read(id).await?;
+    expect.sha256 = expect.sha256.or(file.expect.sha256);
     let spool = Spool::new(config, Default::default());
-    Intake::new(Checks { label, ..Checks::of_caller(expect) }, &spool).take_all(blocks).await
+    Intake::new(Checks { label: file.label, ..Checks::of_caller(expect) }, &spool)
+        .take_all(file.content)
+        .await
 }
 
 /// Drawn only when stderr is a terminal.

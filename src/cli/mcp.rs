@@ -14,10 +14,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::child::{self, Signals};
-use super::vault::VaultFlags;
+use super::store_flags::StoreFlags;
 use super::{Done, Failure};
 use crate::config::Source;
-use crate::handles::Vault;
+use crate::gateway::GatewayClient;
 use crate::mcp::{Endpoint, Relay, Transport};
 use crate::observe::notice;
 use crate::policy::Size;
@@ -39,7 +39,7 @@ pub struct Mcp {
     header: Vec<String>,
 
     #[command(flatten)]
-    vault: VaultFlags,
+    store: StoreFlags,
 
     /// The server's command and its arguments
     #[arg(required_unless_present = "url", trailing_var_arg = true, value_name = "CMD")]
@@ -50,27 +50,27 @@ impl Mcp {
     pub(super) async fn run(self, source: &Source) -> Result<Done, Failure> {
         let config = Arc::new(source.load()?);
         let roots = Roots::load(&config);
-        let vault = self.vault.open(&config, &roots)?;
+        let gateway = self.store.open(&config, &roots)?;
         // MCP clients strip the environment, so this may not be the store that the user expects.
-        match &vault {
-            Vault::Daemon(daemon) => {
+        match &gateway {
+            GatewayClient::Daemon(daemon) => {
                 notice(format_args!("keeping files in the store of the daemon at {}", daemon.url()))
             }
-            Vault::Local { store, .. } => {
+            GatewayClient::Local { gateway, .. } => {
                 notice(format_args!("keeping files in the store at {}", config.store.location));
-                tokio::spawn(store.clone().sweep_forever());
+                gateway.start_sweeping();
             }
         }
         let (limit, signals) = (config.limits.json_body, Signals::catch()?);
         let status = match &self.url {
-            None => relay_child(&self.command, vault, limit, signals).await?,
+            None => relay_child(&self.command, gateway, limit, signals).await?,
             Some(url) => {
                 let endpoint = Endpoint::new(
                     named_endpoint_client(&roots, None)?,
                     parse_url(url)?,
                     parse_headers(&self.header)?,
                 );
-                relay_http(Relay::new(vault, Transport::Http(Arc::new(endpoint)), limit), signals)
+                relay_http(Relay::new(gateway, Transport::Http(Arc::new(endpoint)), limit), signals)
                     .await
             }
         };
@@ -93,7 +93,7 @@ async fn relay_http(relay: Arc<Relay>, mut signals: Signals) -> u8 {
 
 async fn relay_child(
     words: &[OsString],
-    vault: Vault,
+    gateway: GatewayClient,
     limit: Size,
     mut signals: Signals,
 ) -> Result<u8, Failure> {
@@ -104,7 +104,7 @@ async fn relay_child(
     let group = child.id().map(|id| Pid::from_raw(id as i32));
     // An error means that the group is gone already.
     let signal_group = |signal| group.inspect(|&group| _ = killpg(group, signal));
-    let relay = Relay::new(vault, Transport::child(child.stdin.take()), limit);
+    let relay = Relay::new(gateway, Transport::child(child.stdin.take()), limit);
     let (reader, output) = (relay.clone(), child.stdout.take());
     let output_end = CancellationToken::new();
     let at_end = output_end.clone().drop_guard();

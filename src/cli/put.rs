@@ -5,20 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use futures_util::TryStreamExt;
-use http::Method;
-use http::header::CONTENT_TYPE;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
-use url::form_urlencoded::Serializer;
 
-use super::vault::VaultFlags;
+use super::store_flags::StoreFlags;
 use super::{Done, Failure, print};
 use crate::config::{HumanDuration, Source};
-use crate::file::{Checks, Intake};
-use crate::handles::Vault;
+use crate::gateway::NewFile;
 use crate::observe::cannot;
-use crate::policy::{Label, MediaType};
+use crate::policy::{Expectation, Label, MediaType};
+use crate::refusal::{Code, Refusal};
 use crate::store::Record;
 use crate::upstream::Roots;
 
@@ -45,7 +43,7 @@ pub struct Put {
     retention: Option<HumanDuration>,
 
     #[command(flatten)]
-    vault: VaultFlags,
+    store: StoreFlags,
 }
 
 impl Put {
@@ -63,47 +61,24 @@ impl Put {
                     self.file.file_name(),
                 ),
             };
-        let filename = Record::check_filename(
-            self.filename.or(own_name.map(|name| name.display().to_string())),
-        )?;
-        let media_type = self.media_type.unwrap_or(MediaType::GENERIC);
-        let mut blocks = ReaderStream::with_capacity(input, 256 << 10);
+        let filename = self.filename.or(own_name.map(|name| name.display().to_string()));
+        let filename = Record::check_filename(filename)?;
 
-        match self.vault.open(&config, &Roots::load(&config))? {
-            Vault::Local { store, spool, owner, .. } => {
-                let terms = store.options(owner.as_deref(), self.retention.map(|span| span.0))?;
-                let label = Label::parse(media_type.as_str());
-                let mut intake = Intake::new(
-                    Checks { label, ..Checks::new(config.policy.fallback().clone(), None) },
-                    &spool,
-                );
-                while let Some(block) = blocks.try_next().await.map_err(unreadable)? {
-                    intake.push(&block).await?;
-                }
-                let record = store.put(intake.finish()?, filename, &terms).await?;
-                print(
-                    serde_json::to_string(&record.describe(&config.listen, None))
-                        .map_err(io::Error::from)?
-                        + "\n",
-                )
-            }
-            Vault::Daemon(daemon) => {
-                let query = [
-                    ("filename", filename),
-                    ("retention", self.retention.map(|span| span.to_string())),
-                ];
-                let query = Serializer::new(String::new())
-                    .extend_pairs(
-                        query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))),
-                    )
-                    .finish();
-                let request = daemon
-                    .request(Method::POST, &format!("/v1/files?{query}"))
-                    .header(CONTENT_TYPE, media_type.as_str());
-                let response =
-                    daemon.send(request.body(reqwest::Body::wrap_stream(blocks))).await?;
-                print(response.bytes().await.map_err(|error| daemon.unavailable(&error))?)
-            }
-        }
+        // A read error ends the put, and is the failure to report whatever the put makes of it.
+        let (failure, mut failed) = mpsc::unbounded_channel();
+        let content = ReaderStream::with_capacity(input, 256 << 10).map_err(move |error| {
+            _ = failure.send(error);
+            Refusal::new(Code::InvalidRequest, "the file cannot be read")
+        });
+        let file = NewFile {
+            content: content.boxed(),
+            length: None,
+            label: Label::parse(self.media_type.unwrap_or(MediaType::GENERIC).as_str()),
+            expect: Expectation::default(),
+        };
+        let gateway = self.store.open(&config, &Roots::load(&config))?;
+        let record = gateway.put(file, filename, self.retention.map(|duration| duration.0)).await;
+        failed.try_recv().map_or(Ok(()), |error| Err(unreadable(error)))?;
+        print(record?)
     }
 }

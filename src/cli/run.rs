@@ -37,7 +37,7 @@ impl Run {
         let source = self.policy.apply(source);
         let daemon = Daemon::private(source.clone(), source.load()?)?;
         let generation = daemon.generation();
-        let config = &generation.fetcher.config;
+        let config = generation.gateway.config();
         if source.file.is_some() {
             notice(format_args!("using {}", source.describe()));
         }

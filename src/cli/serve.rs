@@ -57,7 +57,7 @@ impl Serve {
         }
 
         tell_systemd(&[NotifyState::Stopping]);
-        let limit = daemon.generation().fetcher.config.limits.drain;
+        let limit = daemon.generation().gateway.config().limits.drain;
         let drained = daemon.drain();
         notice(format_args!(
             "draining for up to {}; signal again to stop at once",
@@ -79,7 +79,7 @@ pub fn raise_descriptor_limit() {
 }
 
 fn announce(source: &Source, generation: &Generation) {
-    let config = &generation.fetcher.config;
+    let config = generation.gateway.config();
     let listen = &config.listen;
     notice(format_args!("using {}", source.describe()));
     let bundle = generation.trust.path(TrustFile::Bundle);

@@ -11,7 +11,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use super::listener::ConnectionLimit;
-use crate::api::Api;
+use crate::api::answer_link;
 use crate::config::{Config, Identity};
 use crate::http::{Server, Socket};
 use crate::proxy::Generation;
@@ -20,16 +20,10 @@ use crate::upstream::crypto;
 type Current = watch::Receiver<Arc<Generation>>;
 
 /// Peers have a budget apart from the agent's, so that they cannot crowd it out.
-pub fn accept(
-    listener: TcpListener,
-    server: &Server,
-    tracker: &TaskTracker,
-    current: Current,
-    api: Api,
-) {
+pub fn accept(listener: TcpListener, server: &Server, tracker: &TaskTracker, current: Current) {
     let limits = current.clone();
     let limit =
-        Arc::new(move || limits.borrow().fetcher.config.limits.connections.min(MAX_CONNECTIONS));
+        Arc::new(move || limits.borrow().gateway.config().limits.connections.min(MAX_CONNECTIONS));
     let connections = ConnectionLimit {
         server: server.clone(),
         open: Default::default(),
@@ -37,21 +31,18 @@ pub fn accept(
         tracker: Some(tracker.clone()),
     };
     let server = server.clone();
-    connections.accept(listener, move |socket| {
-        serve(socket, server.clone(), current.clone(), api.clone())
-    });
+    connections.accept(listener, move |socket| serve(socket, server.clone(), current.clone()));
 }
 
-async fn serve(socket: Socket, server: Server, current: Current, api: Api) {
+async fn serve(socket: Socket, server: Server, current: Current) {
     let (tls, activity, objection) =
         (current.borrow().links_tls.clone(), socket.activity(), socket.objection());
     let handler = move |request, audit| {
-        let (generation, api, objection) =
-            (current.borrow().clone(), api.clone(), objection.clone());
+        let (generation, objection) = (current.borrow().clone(), objection.clone());
         async move {
             match objection {
                 Some(refusal) => Err(refusal.hint("Try again shortly.")),
-                None => api.answer_link(request, &generation.fetcher, &audit).await,
+                None => answer_link(request, &generation.gateway, &audit).await,
             }
         }
     };

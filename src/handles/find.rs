@@ -88,11 +88,7 @@ impl Scan {
     }
 
     /// In order, and none inside another.
-    pub(super) fn edits(
-        &self,
-        root: Node,
-        swaps: &mut impl Iterator<Item = Option<Swap>>,
-    ) -> Vec<Edit> {
+    pub fn edits(&self, root: Node, swaps: &mut impl Iterator<Item = Option<Swap>>) -> Vec<Edit> {
         let mut edits: Vec<Edit> = Vec::new();
         for find in &self.0 {
             match find {

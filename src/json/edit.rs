@@ -4,11 +4,18 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::ops::Range;
 
+use serde::Serialize;
+
 use super::Node;
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     serde_json::to_string(text).unwrap_or_default()
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    // This fails only for a map whose keys are not strings, and we write none.
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 /// `text` with each range replaced. An edit inside an earlier one is dropped.

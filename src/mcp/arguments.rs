@@ -3,19 +3,24 @@
 use bytes::Bytes;
 
 use super::schema::{self, Tools};
-use super::{Vault, batch, root};
+use super::{batch, root};
+use crate::gateway::GatewayClient;
 use crate::handles::Reference;
 use crate::json::{Node, quote, splice};
 use crate::refusal::Refusal;
 
 /// The message in pieces, with each handle in a tool's arguments replaced by its file.
-pub async fn expand(message: &Bytes, tools: &Tools, vault: &Vault) -> Result<Vec<Bytes>, Refusal> {
+pub async fn expand(
+    message: &Bytes,
+    tools: &Tools,
+    gateway: &GatewayClient,
+) -> Result<Vec<Bytes>, Refusal> {
     let (root, mut pieces, mut at) = (root(message), Vec::new(), 0);
     for request in batch(root) {
         let Some((arguments, marked)) = with_handles(request, tools) else { continue };
         let range = arguments.range_in(root);
         pieces.push(message.slice(at..range.start));
-        pieces.extend(vault.expand(marked.into()).await?);
+        pieces.extend(gateway.expand(&marked.into()).await?);
         at = range.end;
     }
     pieces.push(message.slice(at..));

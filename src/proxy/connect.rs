@@ -105,7 +105,8 @@ impl Proxy {
         generation: &Generation,
         audit: Audit,
     ) -> Result<Option<Tunnel>, Refusal> {
-        let (config, upstream) = (&generation.fetcher.config, &generation.fetcher.upstream);
+        let (config, upstream) =
+            (generation.gateway.config(), &generation.gateway.fetcher.upstream);
         audit.target(&origin.clone().root());
         let mut decision = None;
         // The API asks for a token itself, where a route needs one.
@@ -247,7 +248,7 @@ impl Proxy {
         );
         let audit = Audit::begin(&self.server.observer, Method::CONNECT);
         audit.target(&origin.clone().root());
-        audit.client(channel.caller.identify(&generation.fetcher.config).unwrap_or_default());
+        audit.client(channel.caller.identify(generation.gateway.config()).unwrap_or_default());
         if !self.server.observer.prints_refusals() {
             notice(format_args!("{message}. {hint}"));
         }

@@ -4,20 +4,15 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
+use super::Operation;
 use super::acquire::Acquired;
-use super::assembly::Assembly;
-use super::document::Document;
-use super::join::{Joined, Streams};
-use super::part::{Part, stamped};
-use super::{Desk, Dialect};
-use crate::budget::offload_if_large;
+use crate::a2a::{Assembly, Document, Joined, Joiner, Part, Rejection, stamped};
 use crate::config::HumanDuration;
-use crate::json::{Node, Object};
 use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, Description, Output};
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct IngestOptions {
     /// A part that the peer got wrong becomes a data part, and the rest go on.
     pub partial: bool,
     /// Each artifact's raw parts are one file.
@@ -30,24 +25,24 @@ pub struct Ingested {
     pub rejections: Vec<Rejection>,
 }
 
-/// A refusal, and the dialect to tell the peer in if it is the peer's to mend.
-pub struct Rejection {
-    pub refusal: Refusal,
-    pub dialect: Option<Dialect>,
-}
-
-impl Desk<'_> {
+impl Operation {
     pub async fn ingest(
         &self,
         body: &Bytes,
-        streams: &Streams,
-        options: Options,
+        options: IngestOptions,
     ) -> Result<Ingested, Rejection> {
-        let mut batch = Batch::new(self.store, self.terms.clone());
+        let mut batch = self.batch();
         let ingested = async {
             let document =
-                read(body, MAX_CHUNKS.max(self.fetcher.config.limits.files_per_document))?;
-            match self.join(&document, streams, options.join).await? {
+                Document::parse(body, MAX_CHUNKS.max(self.config().limits.files_per_document))?;
+            let joiner = Joiner {
+                config: self.config(),
+                spool: self.spool(),
+                partial: &self.gateway.partial,
+                client: self.client(),
+                checks: self.checks(),
+            };
+            match joiner.join(&document, options.join).await? {
                 joined @ Joined { text: None, .. } => {
                     self.replace_parts(body, &document, joined, options, &mut batch).await
                 }
@@ -55,7 +50,7 @@ impl Desk<'_> {
                     let body = Bytes::from(text);
                     self.replace_parts(
                         &body,
-                        &read(&body, usize::MAX)?,
+                        &Document::parse(&body, usize::MAX)?,
                         Joined { text: None, files },
                         options,
                         &mut batch,
@@ -73,10 +68,10 @@ impl Desk<'_> {
         body: &Bytes,
         document: &Document<'_>,
         mut joined: Joined,
-        options: Options,
+        options: IngestOptions,
         batch: &mut Batch,
     ) -> Result<Ingested, Rejection> {
-        let config = &self.fetcher.config;
+        let config = self.config();
         document.check_count(config.limits.files_per_document)?;
         let deadline =
             Instant::from_std(self.audit.started()) + config.policy.fallback().settings.timeout;
@@ -118,7 +113,7 @@ impl Desk<'_> {
         part: &Part<'_>,
         joined: Option<Result<Assembly, Refusal>>,
     ) -> Result<Acquired, Refusal> {
-        let config = &self.fetcher.config;
+        let config = self.config();
         let acquire = async {
             match joined {
                 Some(assembly) => self.assembled(assembly?, part.declared(&config.a2a)?).await,
@@ -143,53 +138,6 @@ impl Desk<'_> {
                 refusal
             }
         })
-    }
-}
-
-pub fn read(body: &[u8], max_parts: usize) -> Result<Document<'_>, Refusal> {
-    offload_if_large(body.len(), || {
-        let root = Node::parse(body)?;
-        if !root.is_object() && !root.is_array() && !root.is_null() {
-            return Err(Refusal::new(Code::InvalidRequest, "an A2A document is a JSON object"));
-        }
-        Document::read(root, max_parts)
-    })
-}
-
-impl Rejection {
-    fn of(part: &Part, refusal: Refusal) -> Self {
-        let is_ours =
-            matches!(refusal.code, Code::Overloaded | Code::StoreFull | Code::StoreUnavailable);
-        Self { refusal: part.blame(refusal), dialect: (!is_ours).then_some(part.dialect) }
-    }
-
-    /// One input-required status that names every file. It holds no hint: those are the operator's.
-    pub fn task_status(rejections: &[Self], message_id: &str) -> Option<Object<'static>> {
-        let dialect = rejections.first()?.dialect?;
-        let sentence = |Self { refusal, .. }: &Self| {
-            let name = refusal
-                .filename
-                .as_ref()
-                .map_or("A file".to_owned(), |name| format!("The file {name:?}"));
-            format!("{name} was not accepted ({}): {}.", refusal.code.as_str(), refusal.message)
-        };
-        Some(dialect.input_required(
-            message_id,
-            &rejections.iter().map(sentence).collect::<Vec<_>>().join("\n"),
-        ))
-    }
-
-    fn to_data(&self) -> Object<'static> {
-        let error = Object::default()
-            .with_str("code", self.refusal.code.as_str())
-            .with_str("message", &self.refusal.message);
-        Object::default().with("error", error.with_some("filename", self.refusal.filename.as_ref()))
-    }
-}
-
-impl From<Refusal> for Rejection {
-    fn from(refusal: Refusal) -> Self {
-        Self { refusal, dialect: None }
     }
 }
 

@@ -2,10 +2,8 @@
 
 use http::Method;
 
-use super::Desk;
-use super::assembly::Assembly;
-use super::data::{self, is_data_url};
-use super::part::{Content, Declared, Part, invalid};
+use super::Operation;
+use crate::a2a::{Assembly, Content, Declared, Part, decode_data_url, invalid, is_data_url};
 use crate::fetch::FetchRequest;
 use crate::file::{Checks, Intake, Verified};
 use crate::json::Node;
@@ -41,7 +39,7 @@ impl Acquired {
     }
 }
 
-impl Desk<'_> {
+impl Operation {
     /// The bytes of one part that a peer sent. Nothing is stored.
     pub async fn fetch(&self, node: Node<'_>) -> Result<(Verified, Option<String>), Refusal> {
         let part = Part::read(node, String::new).ok_or_else(|| {
@@ -50,7 +48,7 @@ impl Desk<'_> {
         })?;
         let fetch = async {
             let Acquired { file, filename, .. } =
-                self.acquire(&part, Some(self.fetcher.config.a2a.max_inline)).await?;
+                self.acquire(&part, Some(self.config().a2a.max_inline)).await?;
             match file {
                 File::New(file) => Ok((file, filename)),
                 File::Stored(record) => {
@@ -67,16 +65,16 @@ impl Desk<'_> {
         part: &Part<'_>,
         max_inline: Option<Size>,
     ) -> Result<Acquired, Refusal> {
-        let (content, declared) = (part.content.clone()?, part.declared(&self.fetcher.config.a2a)?);
+        let (content, declared) = (part.content.clone()?, part.declared(&self.config().a2a)?);
         let checks = self.checks_for(&declared);
         let file = match content {
             Content::Inline(bytes) => {
-                let mut assembly = Assembly::new(part.dialect, max_inline, &self.fetcher.spool);
+                let mut assembly = Assembly::new(part.dialect, max_inline, self.spool());
                 assembly.push(bytes, &checks).await?;
                 return self.assembled(assembly, declared).await;
             }
             Content::Url(url) if is_data_url(url) => {
-                File::New(data::decode(url, checks, max_inline, &self.fetcher.spool).await?)
+                File::New(decode_data_url(url, checks, max_inline, self.spool()).await?)
             }
             Content::Url(url) => {
                 let target = Target::parse(&url.prefix(MAX_URL))?;
@@ -106,7 +104,8 @@ impl Desk<'_> {
     ) -> Result<Acquired, Refusal> {
         let checks = self.checks_for(&declared);
         let filename = declared.filename.or_else(|| record.filename.clone());
-        let file = match record.owner == self.terms.owner && checks.facts(&record.facts()).is_ok() {
+        let file = match record.owner == self.caller.client && checks.facts(&record.facts()).is_ok()
+        {
             true => File::Stored(record),
             false => File::New(self.read_stored(&record, checks).await?),
         };
@@ -114,14 +113,8 @@ impl Desk<'_> {
     }
 
     pub(super) fn is_own(&self, url: &Target) -> bool {
-        let config = &self.fetcher.config;
+        let config = self.config();
         Record::id_in(url, &config.listen).is_some() || Links::is_ours(config, url)
-    }
-
-    /// The checks on a file that comes from no host.
-    pub(super) fn checks(&self) -> Checks {
-        let rule = self.fetcher.config.policy.fallback().clone();
-        Checks { accept: self.accept.clone(), ..Checks::new(rule, Some(self.audit.clone())) }
     }
 
     fn checks_for(&self, declared: &Declared) -> Checks {
@@ -130,36 +123,40 @@ impl Desk<'_> {
 
     /// The stored file that one of our own URLs names. `None` for any other URL.
     async fn find_own(&self, url: &Target) -> Result<Option<Record>, Refusal> {
-        let config = &self.fetcher.config;
+        let config = self.config();
         if let Some(id) = Record::id_in(url, &config.listen) {
             let id = FileId::parse(id).ok_or_else(not_found)?;
-            return self.store.find(id, self.terms.owner.as_deref()).await.map(Some);
+            return self.store().find(id, self.client()).await.map(Some);
         }
         if !Links::is_ours(config, url) {
             return Ok(None);
         }
-        let id =
-            Links::new(config, self.store).await?.verify(&Method::GET, url.path(), url.query())?;
-        self.store.find_for_anyone(id).await.map(Some)
+        let id = Links::new(config, self.store()).await?.verify(
+            &Method::GET,
+            url.path(),
+            url.query(),
+        )?;
+        self.store().find_for_anyone(id).await.map(Some)
     }
 
     async fn read_stored(&self, record: &Record, checks: Checks) -> Result<Verified, Refusal> {
         let checks = Checks { label: record.facts().content_type, ..checks };
         checks.length(record.size)?;
-        Intake::new(checks, &self.fetcher.spool)
-            .take_all(self.store.read(record, 0..record.size).await?)
+        Intake::new(checks, self.spool())
+            .take_all(self.store().read(record, 0..record.size).await?)
             .await
     }
 
     async fn download(&self, target: Target, declared: Declared) -> Result<Verified, Refusal> {
         let request = FetchRequest {
-            client: self.terms.owner.as_deref(),
-            accept: self.accept.clone(),
-            authorization: self.authorization.clone(),
+            client: self.client(),
+            accept: self.caller.accept.clone(),
+            authorization: self.caller.authorization.clone(),
             ..FetchRequest::get(target, declared.expect)
         };
         let audit = self.audit.download();
-        let file = async { self.fetcher.start(request, &audit).await?.whole(drop).await }.await;
+        let file =
+            async { self.gateway.fetcher.start(request, &audit).await?.whole(drop).await }.await;
         audit.end_download(file.as_ref().map(|file| file.facts().size));
         file
     }

@@ -6,34 +6,36 @@ use clap::Args;
 
 use super::Failure;
 use super::env::{TOKEN_VARIABLE, URL_VARIABLE};
-use crate::config::{Config, parse_origin};
+use crate::config::{Config, Log, LogFormat, parse_origin};
+use crate::fetch::Fetcher;
 use crate::file::Spool;
-use crate::handles::Vault;
+use crate::gateway::{Gateway, GatewayClient, Remote};
+use crate::observe::{Audience, Observer};
 use crate::policy::Secret;
 use crate::refusal::{Code, Refusal};
-use crate::store::{Remote, Store};
+use crate::store::Store;
 use crate::upstream::Roots;
 
 #[derive(Args)]
-pub struct VaultFlags {
+pub struct StoreFlags {
     /// Keep files in this running daemon's store, not in the configured one
     #[arg(long, env = URL_VARIABLE, value_name = "URL")]
     daemon: Option<String>,
 }
 
-impl VaultFlags {
-    pub fn open(&self, config: &Arc<Config>, roots: &Roots) -> Result<Vault, Failure> {
+impl StoreFlags {
+    pub fn open(&self, config: &Arc<Config>, roots: &Roots) -> Result<GatewayClient, Failure> {
         if let Some(url) = self.daemon.as_deref().filter(|url| !url.is_empty()) {
             let url = parse_origin(url)
                 .map_err(|why| Failure::Usage(format!("--daemon or {URL_VARIABLE}: {why}")))?;
-            return Ok(Vault::Daemon(Remote::new(url, token(), roots)?));
+            return Ok(GatewayClient::Daemon(Remote::new(url, token(), roots)?));
         }
-        let (store, spool) = (Store::new(config, roots)?, Spool::new(config, Default::default()));
-        Ok(Vault::Local {
-            config: config.clone(),
-            store,
-            spool,
-            owner: client(config)?.map(str::to_owned),
+        let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, Default::default()))?;
+        let no_log = Log { format: LogFormat::Auto, file: None };
+        Ok(GatewayClient::Local {
+            gateway: Gateway::new(fetcher, Store::new(config, roots)?),
+            client: client(config)?.map(str::to_owned),
+            observer: Arc::new(Observer::new(Audience::Command, &no_log)?),
         })
     }
 }

@@ -1,0 +1,66 @@
+//! Whole files: put in the store, read and deleted.
+
+use std::ops::Range;
+
+use super::Operation;
+use crate::a2a::Chunking;
+use crate::file::{Checks, Intake, Verified};
+use crate::http::Blocks;
+use crate::policy::{Expectation, Label};
+use crate::refusal::{Code, Refusal};
+use crate::store::{FileId, Record};
+
+/// A file on its way in, and what its sender says about it.
+pub struct NewFile {
+    pub content: Blocks,
+    /// Where it is known before the bytes are.
+    pub length: Option<u64>,
+    pub label: Label,
+    pub expect: Expectation,
+}
+
+impl Operation {
+    pub async fn put(&self, file: NewFile, filename: Option<String>) -> Result<Record, Refusal> {
+        let filename = Record::check_filename(filename)?;
+        let file = self.receive(file).await?;
+        let mut batch = self.batch();
+        let stored = batch.put(file, filename).await;
+        batch.settle(stored).await
+    }
+
+    /// One of the caller's files, if its record meets `expect`.
+    pub async fn find(&self, id: FileId, expect: Expectation) -> Result<Record, Refusal> {
+        let record = self.store().find(id, self.client()).await?;
+        Checks::of_caller(expect).facts(&record.facts())?;
+        Ok(record)
+    }
+
+    pub async fn read(&self, record: &Record, range: Range<u64>) -> Result<Blocks, Refusal> {
+        self.store().read(record, range).await
+    }
+
+    /// Also revokes an upload link of that id.
+    pub async fn delete(&self, id: FileId) -> Result<(), Refusal> {
+        let had_slot = self.store().revoke_slot(id, self.client()).await?;
+        match self.store().find(id, self.client()).await {
+            Ok(record) => self.store().delete(&record).await,
+            Err(refusal) if had_slot && refusal.code == Code::NotFound => Ok(()),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// A stored file as artifact updates, in JSON Lines.
+    pub async fn chunks(&self, record: Record, chunking: Chunking) -> Result<Blocks, Refusal> {
+        let content = self.read(&record, 0..record.size).await?;
+        let config = self.gateway.config().clone();
+        chunking.cut(record, content, config, self.spool(), self.caller.encode_twice)
+    }
+
+    pub(super) async fn receive(&self, file: NewFile) -> Result<Verified, Refusal> {
+        let checks = Checks { label: file.label, expect: file.expect, ..self.checks() };
+        file.length.map_or(Ok(()), |length| checks.length(length))?;
+        let file = Intake::new(checks, self.spool()).take_all(file.content).await?;
+        self.audit.file(file.facts().sha256, &file.facts().content_type.media_type);
+        Ok(file)
+    }
+}

@@ -1,0 +1,130 @@
+//! The operations of a running daemon, called through its API.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use http::Method;
+use http::header::CONTENT_TYPE;
+use reqwest::{RequestBuilder, Response};
+use serde::Deserialize;
+use url::form_urlencoded::Serializer;
+
+use super::NewFile;
+use crate::budget::offload_if_large;
+use crate::config::HumanDuration;
+use crate::json::Node;
+use crate::policy::{Digest, Expectation, Label, Origin, Secret};
+use crate::refusal::{Code, Refusal, root_cause};
+use crate::store::FileId;
+use crate::upstream::{Roots, named_endpoint_client};
+
+#[derive(Clone)]
+pub struct Remote {
+    client: reqwest::Client,
+    url: Origin,
+    token: Option<Secret>,
+}
+
+impl Remote {
+    pub fn new(url: Origin, token: Option<Secret>, roots: &Roots) -> io::Result<Self> {
+        Ok(Self { client: named_endpoint_client(roots, Some(Duration::from_mins(5)))?, url, token })
+    }
+
+    pub fn url(&self) -> &Origin {
+        &self.url
+    }
+
+    pub(super) async fn put(
+        &self,
+        file: NewFile,
+        filename: Option<String>,
+        retention: Option<Duration>,
+    ) -> Result<Bytes, Refusal> {
+        let retention = retention.map(|duration| HumanDuration(duration).to_string());
+        let query = [("filename", filename), ("retention", retention)];
+        let query = Serializer::new(String::new())
+            .extend_pairs(query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
+            .finish();
+        let request = self
+            .request(Method::POST, &format!("/v1/files?{query}"))
+            .header(CONTENT_TYPE, file.label.to_header())
+            .body(reqwest::Body::wrap_stream(file.content));
+        self.send(request).await?.bytes().await.map_err(|error| self.unavailable(&error))
+    }
+
+    pub(super) async fn read(&self, id: FileId) -> Result<NewFile, Refusal> {
+        let response = self.send(self.request(Method::GET, &format!("/v1/files/{id}"))).await?;
+        let field = response.headers().get("repr-digest").and_then(|field| field.to_str().ok());
+        let sha256 = field.and_then(|field| Digest::in_field(field).next()?.ok());
+        let daemon = self.clone();
+        Ok(NewFile {
+            length: response.content_length(),
+            label: Label::from_headers(response.headers()),
+            expect: Expectation { sha256, ..Expectation::default() },
+            content: response
+                .bytes_stream()
+                .map_err(move |error| daemon.unavailable(&error))
+                .boxed(),
+        })
+    }
+
+    /// Posts `json` to a route that answers with a document, and returns that document.
+    pub(super) async fn rewrite(&self, route: &str, json: &Bytes) -> Result<Bytes, Refusal> {
+        let request = self.request(Method::POST, route).header(CONTENT_TYPE, "application/json");
+        let mut response = self.send(request.body(json.clone())).await?;
+        let mut answer = Vec::new();
+        while let Some(block) = response.chunk().await.map_err(|error| self.unavailable(&error))? {
+            answer.extend_from_slice(&block);
+        }
+        let answer = Bytes::from(answer);
+        let document =
+            offload_if_large(answer.len(), || Node::parse(&answer).ok()?.get("document"));
+        let missing = || self.unavailable(&io::Error::other("its answer holds no document"));
+        Ok(answer.slice_ref(document.ok_or_else(missing)?.text().as_bytes()))
+    }
+
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        let request = self
+            .client
+            .request(method, format!("{}{route}", self.url))
+            .header("fetchgate-api", "1");
+        self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()))
+    }
+
+    /// The daemon's answer, or its refusal as our own.
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
+        #[derive(Deserialize)]
+        struct Body {
+            error: Error,
+        }
+        #[derive(Deserialize)]
+        struct Error {
+            code: String,
+            message: String,
+            hint: String,
+        }
+
+        let response = request.send().await.map_err(|error| self.unavailable(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = response.bytes().await.map_err(|error| self.unavailable(&error))?;
+        let refusal = serde_json::from_slice(&body).ok().and_then(|Body { error }| {
+            Some(Refusal::new(Code::from_name(&error.code)?, error.message).hint(error.hint))
+        });
+        Err(refusal.unwrap_or_else(|| {
+            self.unavailable(&io::Error::other(format!("it answered with status {status}")))
+        }))
+    }
+
+    fn unavailable(&self, error: &dyn std::error::Error) -> Refusal {
+        Refusal::new(
+            Code::StoreUnavailable,
+            format!("cannot use the daemon at {}: {}", self.url, root_cause(error)),
+        )
+        .hint("Start it, or unset FETCHGATE_URL to use the configured store directly.")
+    }
+}

@@ -1,0 +1,82 @@
+//! Stores the files in any JSON, and puts handles in their place.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+use super::Operation;
+use crate::budget::offload_if_large;
+use crate::file::{Checks, Intake};
+use crate::handles::{Scan, Swap};
+use crate::json::Node;
+use crate::policy::Digest;
+use crate::refusal::Refusal;
+use crate::store::{Batch, Output, Record};
+
+impl Operation {
+    pub async fn stow(&self, body: &Bytes) -> Result<(Output, Vec<Record>), Refusal> {
+        let min_size = self.config().handles.min_size;
+        let (root, scan) = offload_if_large(body.len(), || {
+            Node::parse(body).map(|root| (root, Scan::new(root, min_size)))
+        })?;
+        let mut batch = self.batch();
+        let stowed = self.store_files(&scan, root, &mut batch).await;
+        let (swaps, records) = batch.settle(stowed).await?;
+        let edits = offload_if_large(body.len(), || scan.edits(root, &mut swaps.into_iter()));
+        let edits = edits.into_iter().map(|(range, text)| (range, Output::from(text))).collect();
+        Ok((Output::spliced(&body.slice_ref(root.text().as_bytes()), edits), records))
+    }
+
+    async fn store_files(
+        &self,
+        scan: &Scan,
+        root: Node<'_>,
+        batch: &mut Batch,
+    ) -> Result<(Vec<Option<Swap>>, Vec<Record>), Refusal> {
+        let mut files: Vec<_> = scan.files(root).into_iter().enumerate().collect();
+        let mut swaps: Vec<Option<Swap>> = files.iter().map(|_| None).collect();
+        // Of several copies, one that states its type is the one to store.
+        files.sort_by_key(|(_, file)| file.label.media_type.is_generic());
+        let mut seen: HashMap<Digest, Option<usize>> = HashMap::new();
+        let mut records: Vec<Record> = Vec::new();
+        for (index, found) in files {
+            // A tool's result is only passing through, so `types` does not apply.
+            let checks = Checks {
+                label: found.label,
+                applies_types: false,
+                ..Checks::new(self.config().policy.fallback().clone(), None)
+            };
+            checks.within_limit(found.content.size(), true)?;
+            let mut intake = Intake::new(checks, self.spool());
+            for block in found.content.blocks() {
+                intake.push(&block?).await?;
+            }
+            let file = intake.finish()?;
+            let (sha256, is_kept) = (
+                file.facts().sha256,
+                self.config().handles.keep_types.contains(&file.facts().content_type.media_type),
+            );
+            let stored = match seen.get(&sha256) {
+                Some(&stored) => stored,
+                None if is_kept => None,
+                None => {
+                    self.check_count(records.len() + 1)?;
+                    records.push(batch.put(file, None).await?);
+                    Some(records.len() - 1)
+                }
+            };
+            seen.insert(sha256, stored);
+            swaps[index] = stored.map(|at| swap(&records[at]));
+        }
+        Ok((swaps, records))
+    }
+}
+
+fn swap(record: &Record) -> Swap {
+    let (media_type, size) = (&record.media_type, record.size);
+    let caption = format!(
+        "The text above is a handle for a file ({media_type}, {size} bytes). \
+         Pass it unchanged wherever a tool takes the file's base64 or URL."
+    );
+    Swap { text: record.id.handle(), caption: Some(caption) }
+}
