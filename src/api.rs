@@ -15,8 +15,9 @@ use futures_util::future::BoxFuture;
 use http::header::{HOST, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request};
 
+use crate::budget::Claim;
 use crate::config::Config;
-use crate::file::{Claim, Spool};
+use crate::file::Spool;
 use crate::gateway::{Caller, Operation};
 use crate::http::{Reply, Upload};
 use crate::observe::Audit;
@@ -120,12 +121,12 @@ impl Context<'_> {
         let length = body.length().unwrap_or_default();
         check(length)?;
         let mut read = Claimed(Vec::new(), self.spool.claim());
-        read.1.grow(length as usize)?;
+        read.1.try_grow(length as usize)?;
         read.0.reserve_exact(length as usize);
         let mut blocks = body.into_blocks(&self.config.policy.fallback().settings);
         while let Some(block) = blocks.try_next().await? {
             check((read.0.len() + block.len()) as u64)?;
-            read.1.grow(if length == 0 { block.len() } else { 0 })?;
+            read.1.try_grow(if length == 0 { block.len() } else { 0 })?;
             read.0.extend_from_slice(&block);
         }
         Ok(Bytes::from_owner(read))

@@ -1,4 +1,53 @@
-//! Shares of memory, spool and CPU time.
+//! Shares of memory, spool and CPU time, so that no one peer can stall or starve the others.
+//! `docs/bounds.md` lists what is charged to each.
+
+mod category;
+mod compute;
+mod ledger;
+
+use prometheus_client::metrics::gauge::Gauge;
+
+use crate::config::Limits;
+pub use category::{Category, Holder};
+pub use compute::ComputePool;
+use ledger::Ledger;
+pub use ledger::{Claim, Share};
+
+/// One for the whole process. A reload changes its limits, and keeps what is charged.
+#[derive(Clone)]
+pub struct Budget {
+    memory: Ledger,
+    spool: Ledger,
+    pub pool: ComputePool,
+}
+
+impl Budget {
+    pub fn new(limits: &Limits) -> Self {
+        Self::with_gauges(limits, Gauge::default(), Gauge::default())
+    }
+
+    /// The gauges show how much of the memory and the spool is charged.
+    pub fn with_gauges(limits: &Limits, memory: Gauge, spool: Gauge) -> Self {
+        Self {
+            memory: Ledger::new("memory", limits.memory.0, memory),
+            spool: Ledger::new("spool", limits.spool.0, spool),
+            pool: ComputePool::new(),
+        }
+    }
+
+    pub fn set_limits(&self, limits: &Limits) {
+        self.memory.set_limit(limits.memory.0);
+        self.spool.set_limit(limits.spool.0);
+    }
+
+    pub fn memory(&self, category: Category, holder: Holder) -> Share {
+        self.memory.share(category, holder)
+    }
+
+    pub fn spool(&self, category: Category) -> Share {
+        self.spool.share(category, Holder::NONE)
+    }
+}
 
 /// Runs `work` over `size` bytes. If that is long, another thread takes over the event loop.
 pub fn offload_if_large<T>(size: usize, work: impl FnOnce() -> T) -> T {

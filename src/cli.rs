@@ -22,7 +22,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_mangen::Man;
 
 use crate::config::{DEFAULT_FILE, Source, parse_origin};
-use crate::observe::{Observer, flush_notices};
+use crate::observe::{Observer, flush_notices, start_diagnostics};
 use crate::policy::{HostPattern, Origin, Size};
 use failure::Failure;
 
@@ -39,9 +39,15 @@ struct Cli {
     #[arg(long, global = true, env = "FETCHGATE_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
+    /// Print diagnostics on stderr. FETCHGATE_LOG=fetchgate::upstream=debug selects some
+    #[arg(long, global = true)]
+    verbose: bool,
+
     #[command(subcommand)]
     command: Command,
 }
+
+const LOG_VARIABLE: &str = "FETCHGATE_LOG";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -121,9 +127,12 @@ struct Done {
 
 /// Runs the `fetchgate` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { config, state_dir, command } = Cli::parse();
+    let Cli { config, state_dir, verbose, command } = Cli::parse();
     let source = Source { file: config, state_dir, ..Source::default() };
-    let done = on_runtime(command.run(source)).unwrap_or_else(|failure| {
+    let filter = std::env::var(LOG_VARIABLE).unwrap_or_default();
+    let diagnostics = start_diagnostics(verbose, &filter)
+        .map_err(|why| Failure::Usage(format!("{LOG_VARIABLE}: {why}")));
+    let done = diagnostics.and_then(|()| command.run(source)).unwrap_or_else(|failure| {
         flush_notices();
         Done { status: failure.report(), observer: None }
     });
@@ -133,15 +142,15 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    async fn run(self, source: Source) -> Result<Done, Failure> {
+    fn run(self, source: Source) -> Result<Done, Failure> {
         match self {
-            Self::Serve(command) => command.run(source).await,
-            Self::Run(command) => command.run(source).await,
+            Self::Serve(command) => command.run(source),
+            Self::Run(command) => command.run(source),
             Self::Env(command) => command.run(&source),
-            Self::Get(command) => command.run(source).await,
-            Self::Explain(command) => command.run(source).await,
-            Self::Put(command) => command.run(&source).await,
-            Self::Mcp(command) => command.run(&source).await,
+            Self::Get(command) => on_runtime(1, command.run(source)),
+            Self::Explain(command) => on_runtime(1, command.run(source)),
+            Self::Put(command) => on_runtime(1, command.run(&source)),
+            Self::Mcp(command) => on_runtime(1, command.run(&source)),
             Self::Redact => redact::run(&source),
             Self::Check => check::run(&source),
             Self::Init => print(DEFAULT_FILE),
@@ -177,11 +186,14 @@ fn man_page() -> io::Result<Vec<u8>> {
     Ok(page)
 }
 
-/// One thread serves every connection: a second would spend more on wake-ups than a sidecar's
-/// load repays. Disk work and long computations go to other threads.
-fn on_runtime(command: impl Future<Output = Result<Done, Failure>>) -> Result<Done, Failure> {
+/// `threads` serve the connections. Disk work and long computations go to others.
+fn on_runtime(
+    threads: usize,
+    command: impl Future<Output = Result<Done, Failure>>,
+) -> Result<Done, Failure> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
+        .worker_threads(threads)
+        .event_interval(TASKS_PER_POLL)
         .max_blocking_threads(32)
         .enable_all()
         .build()?;
@@ -190,6 +202,10 @@ fn on_runtime(command: impl Future<Output = Result<Done, Failure>>) -> Result<Do
     runtime.shutdown_timeout(std::time::Duration::from_millis(250));
     done
 }
+
+/// How many tasks run before sockets are looked at again. With tokio's 61, a quiet stream's event
+/// would wait behind that many blocks of other transfers.
+const TASKS_PER_POLL: u32 = 16;
 
 /// Unlike `print!`, this does not panic when the reader has gone.
 fn print(output: impl AsRef<[u8]>) -> Result<Done, Failure> {

@@ -101,9 +101,12 @@ pub struct UpstreamProxy {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub connections: usize,
+    pub threads: usize,
+    pub memory: Size,
     pub spool: Size,
     pub json_body: Size,
     pub files_per_document: usize,
+    pub bytes_per_document: Size,
     pub drain: Duration,
     pub requests_per_second: Option<u32>,
 }

@@ -13,12 +13,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::Api;
+use crate::budget::{Budget, Holder};
 use crate::config::{Config, Listen, Source};
 use crate::fetch::Fetcher;
 use crate::file::Spool;
 use crate::gateway::Gateway;
 use crate::http::Server;
-use crate::observe::{Audience, Observer, cannot, notice};
+use crate::observe::{Audience, Metrics, Observer, cannot, notice};
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
 use crate::store::Store;
 use crate::upstream::Roots;
@@ -57,7 +58,9 @@ impl Daemon {
     ) -> io::Result<Self> {
         let audience = if private_folder.is_some() { Audience::Wrapper } else { Audience::Daemon };
         let observer = Arc::new(Observer::new(audience, &config.log)?);
-        let spool = Spool::new(&config, observer.metrics.spool_bytes.clone());
+        let Metrics { memory_bytes, spool_bytes, .. } = &observer.metrics;
+        let budget = Budget::with_gauges(&config.limits, memory_bytes.clone(), spool_bytes.clone());
+        let spool = Spool::new(&config, &budget);
         spool.scratch_file().map_err(|error| {
             cannot("write to the state folder", config.state_dir.display(), error)
         })?;
@@ -69,7 +72,7 @@ impl Daemon {
         let (roots, trust) = (Roots::load(&config), TrustFiles::at(&config.tls.publish_dir));
         trust.publish(&authority, &roots)?;
 
-        let store = Store::new(&config, &roots)?;
+        let store = Store::new(&config, &roots, &budget)?;
         let listen = config.listen.clone();
         let listeners = Listeners::bind(&mut config.listen)?;
         let links_tls = links::tls(&config)?;
@@ -77,7 +80,7 @@ impl Daemon {
         gateway.start_sweeping();
         let current =
             watch::Sender::new(Arc::new(Generation { gateway, authority, trust, links_tls }));
-        let server = Server { observer, draining: CancellationToken::new() };
+        let server = Server { observer, budget, draining: CancellationToken::new() };
         let daemon = Self {
             source,
             listen,
@@ -86,11 +89,11 @@ impl Daemon {
             connections: TaskTracker::new(),
             private_folder,
         };
-        daemon.accept_on(listeners);
+        daemon.accept_on(listeners)?;
         Ok(daemon)
     }
 
-    fn accept_on(&self, listeners: Listeners) {
+    fn accept_on(&self, listeners: Listeners) -> io::Result<()> {
         let current = self.current.subscribe();
         if let Some(listener) = listeners.links {
             links::accept(listener, &self.server, &self.connections, current.clone());
@@ -100,6 +103,7 @@ impl Daemon {
             server: self.server.clone(),
             open: self.server.observer.metrics.open_connections.clone(),
             limit: Arc::new(move || current.borrow().gateway.config().limits.connections),
+            holder: Holder::NONE,
             tracker: Some(self.connections.clone()),
         };
         if let Some(listener) = listeners.transparent {
@@ -107,9 +111,10 @@ impl Daemon {
             agents.clone().accept(listener, move |socket| proxy.clone().serve_transparent(socket));
         }
         if let Some(listener) = listeners.admin {
-            admin::accept(listener, &self.server);
+            admin::start(listener, &self.server, &self.generation().gateway.config().limits)?;
         }
         agents.accept(listeners.proxy, move |socket| proxy.clone().serve(socket));
+        Ok(())
     }
 
     pub fn generation(&self) -> Arc<Generation> {
@@ -138,6 +143,7 @@ impl Daemon {
             ("state_dir", config.state_dir != running.state_dir),
             ("[listen]", config.listen != self.listen),
             ("[store]", config.store != running.store),
+            ("threads", config.limits.threads != running.limits.threads),
         ];
         for (name, _) in fixed.iter().filter(|(_, has_changed)| *has_changed) {
             notice(format_args!(
@@ -152,17 +158,22 @@ impl Daemon {
         config.state_dir.clone_from(&running.state_dir);
         config.listen = running.listen.clone();
         config.store = running.store.clone();
+        config.limits.threads = running.limits.threads;
 
         // The same CA keeps its certificates and sessions.
         let authority =
             Some(authority(&config)?).filter(|new| new.chain() != old.authority.chain());
         let authority = authority.map_or_else(|| old.authority.clone(), Arc::new);
         let (roots, trust) = (Roots::load(&config), TrustFiles::at(&config.tls.publish_dir));
-        let spool = Spool::new(&config, self.server.observer.metrics.spool_bytes.clone());
+        let spool = Spool::new(&config, &self.server.budget);
         let links_tls = links::tls(&config)?;
         let fetcher = Fetcher::new(Arc::new(config), &roots, spool)?;
-        self.server.observer.reopen(&fetcher.config.log)?;
+        let audit_log = self.server.observer.open(&fetcher.config.log)?;
         trust.publish(&authority, &roots)?;
+
+        // Nothing can fail from here on, so a reload changes everything or nothing.
+        self.server.observer.switch_to(audit_log);
+        self.server.budget.set_limits(&fetcher.config.limits);
         let gateway = old.gateway.reconfigured(fetcher);
         self.current.send_replace(Arc::new(Generation { gateway, authority, trust, links_tls }));
         Ok(())

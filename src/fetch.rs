@@ -15,6 +15,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout, timeout_at};
+use tracing::debug;
 
 use crate::config::Config;
 use crate::file::{Checks, Spool};
@@ -74,7 +75,7 @@ impl FetchRequest<'_> {
 
 impl Fetcher {
     pub fn new(config: Arc<Config>, roots: &Roots, spool: Spool) -> io::Result<Self> {
-        Ok(Self { upstream: Upstream::new(&config, roots)?, config, spool })
+        Ok(Self { upstream: Upstream::new(&config, roots, &spool.budget)?, config, spool })
     }
 
     /// Starts on a URL that a peer chose.
@@ -123,8 +124,7 @@ impl Fetcher {
             download::check_head(&mut head.headers, &checks)?;
             None
         } else {
-            let download =
-                Download::new(&head.headers, body, checks, origin, self.spool.clone(), deadline)?;
+            let download = Download::new(&head, body, checks, origin, &self.spool, deadline)?;
             headers::clean_for_file(&mut head.headers);
             Some(download)
         };
@@ -163,6 +163,7 @@ impl Fetcher {
             };
             hops += 1;
             let next = redirect(&request.target, location, hops, checks)?;
+            debug!(from = %request.target.origin, to = %next.origin, "following a redirect");
             if next.origin != request.target.origin {
                 headers::cross_origins(&mut request.headers);
                 request.authorization = None;

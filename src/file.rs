@@ -1,9 +1,13 @@
 //! A file under inspection, wherever it came from: its checks, and room to hold it meanwhile.
 
+mod disk;
 mod inspect;
 mod intake;
 mod spool;
+mod withhold;
 
+pub use disk::{DiskFile, private_folder};
 pub use inspect::{Checks, Facts, Inspector};
 pub use intake::{Intake, Verified};
-pub use spool::{Claim, Held, Spool, private_folder, read_blocks};
+pub use spool::{Held, Spool};
+pub use withhold::withhold_last;

@@ -1,6 +1,7 @@
-//! What an operator sees: audit lines, metrics and notices.
+//! What an operator sees: audit lines, metrics, notices and diagnostics.
 
 mod audit;
+mod diagnostics;
 mod metrics;
 mod sink;
 
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::config::{Log, LogFormat};
 pub use audit::Audit;
+pub use diagnostics::start_diagnostics;
 pub use metrics::Metrics;
 use sink::Sink;
 
@@ -21,6 +23,11 @@ pub struct Observer {
     audience: Audience,
     lines: Sink,
     is_text: AtomicBool,
+}
+
+pub struct AuditLog {
+    destination: Box<dyn Write + Send>,
+    is_text: bool,
 }
 
 /// Who is watching this process.
@@ -39,12 +46,12 @@ impl Observer {
         let metrics = Metrics::new();
         let lines = Sink::new(Box::new(io::sink()), metrics.dropped_lines.clone());
         let observer = Self { metrics, audience, lines, is_text: AtomicBool::new(false) };
-        observer.reopen(log)?;
+        observer.switch_to(observer.open(log)?);
         Ok(observer)
     }
 
-    /// Opens the audit destination afresh, which is also how a rotated file is let go.
-    pub fn reopen(&self, log: &Log) -> io::Result<()> {
+    /// Opens the audit destination afresh. No line goes there until [`Self::switch_to`].
+    pub fn open(&self, log: &Log) -> io::Result<AuditLog> {
         let destination: Box<dyn Write + Send> = match &log.file {
             Some(path) => {
                 let file = OpenOptions::new().append(true).create(true).mode(0o640).open(path);
@@ -57,9 +64,13 @@ impl Observer {
             LogFormat::Auto => log.file.is_none() && io::stdout().is_terminal(),
             format => format == LogFormat::Text,
         };
-        self.is_text.store(is_text, Ordering::Relaxed);
-        self.lines.redirect(destination);
-        Ok(())
+        Ok(AuditLog { destination, is_text })
+    }
+
+    /// This also closes the old file, which is how a rotated one is let go.
+    pub fn switch_to(&self, log: AuditLog) {
+        self.is_text.store(log.is_text, Ordering::Relaxed);
+        self.lines.redirect(log.destination);
     }
 
     pub fn prints_refusals(&self) -> bool {

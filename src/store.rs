@@ -18,6 +18,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
+use crate::budget::Budget;
 use crate::config::{self, Config};
 use crate::file::Verified;
 use crate::http::Blocks;
@@ -47,9 +48,9 @@ pub struct StoreOptions {
 
 impl Store {
     /// Touches nothing yet: the proxy works while the store is down.
-    pub fn new(config: &Config, roots: &Roots) -> io::Result<Arc<Self>> {
+    pub fn new(config: &Config, roots: &Roots, budget: &Budget) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            backend: Backend::new(&config.store.location, roots)?,
+            backend: Backend::new(&config.store.location, roots, budget)?,
             quota: Quota::new(config.store.quota),
             settings: config.store.clone(),
             link_key: OnceCell::new(),

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dial;
+mod interim;
 mod named;
 mod pool;
 mod resolve;
@@ -20,14 +21,16 @@ use http::header::{CONTENT_TYPE, UPGRADE};
 use http::{HeaderMap, Method, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+use tracing::debug;
 
+use crate::budget::{Budget, Category, Claim, Holder};
 use crate::config::{Config, HumanDuration, UpstreamProxy};
 use crate::http::Wire;
 use crate::observe::Audit;
 use crate::policy::{Origin, Rule, Scheme, Target, Vetted};
 use crate::refusal::{Code, Refusal, root_cause};
-use connection::{Connection, HttpVersion};
+use connection::{Connection, HttpVersion, LARGE_WINDOW, Protocol, SMALL_WINDOW};
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
 pub use named::named_endpoint_client;
 use pool::{Key, Lease, Pool};
@@ -39,6 +42,7 @@ pub struct Upstream {
     via: Option<UpstreamProxy>,
     tls: tls::Connector,
     pool: Arc<Pool>,
+    budget: Budget,
 }
 
 /// An origin, and the addresses at which a rule allows it to be reached.
@@ -61,12 +65,13 @@ pub struct Outgoing<'a> {
 pub type RequestBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 
 impl Upstream {
-    pub fn new(config: &Config, roots: &Roots) -> io::Result<Self> {
+    pub fn new(config: &Config, roots: &Roots, budget: &Budget) -> io::Result<Self> {
         Ok(Self {
             router: Router::new(config)?,
             via: config.upstream.clone(),
             tls: tls::Connector::new(roots)?,
-            pool: Pool::new(),
+            pool: Pool::new(budget),
+            budget: budget.clone(),
         })
     }
 
@@ -97,9 +102,7 @@ impl Upstream {
 
     /// A bare connection, for a tunnel.
     pub async fn open(&self, destination: &Destination<'_>) -> Result<(Wire, Vetted), Refusal> {
-        destination
-            .in_time(dial::race(destination.origin, &destination.addresses, self.via.as_ref()))
-            .await
+        destination.in_time(self.dial(destination)).await
     }
 
     pub async fn send(
@@ -108,19 +111,30 @@ impl Upstream {
         mut outgoing: Outgoing<'_>,
         audit: &Audit,
     ) -> Result<Response<OriginBody>, Refusal> {
-        let version = version(&outgoing);
+        let holder = Holder::of(destination.origin);
+        let deadline = Instant::from_std(audit.started()) + destination.first.0.settings.timeout;
+        let memory =
+            self.budget.memory(Category::Transfer, holder).wait(TRANSFER_COST, deadline).await?;
+        // An HTTP/2 origin may fill a stream's window whether or not we read, and the window is
+        // fixed for a whole connection. So it has to be paid for before one is chosen.
+        let mut large_window =
+            self.budget.memory(Category::Buffer, holder).try_claim(LARGE_WINDOW as usize);
+        let window = if large_window.is_some() { LARGE_WINDOW } else { SMALL_WINDOW };
+        let protocol = Protocol { version: version(&outgoing), window };
         // An origin may close an idle connection just as we reuse it. A request that it cannot
         // have acted on, or that is safe to repeat, gets one more try on a fresh connection.
         let is_repeatable = outgoing.body.is_none() && outgoing.method.is_safe();
-        let mut reused = self.pool.take(destination.origin, &destination.addresses, version);
+        let mut reused = self.pool.take(destination.origin, &destination.addresses, protocol);
         loop {
             let is_reused = reused.is_some();
             let mut lease = match reused.take() {
                 Some(lease) => lease,
-                None => Box::pin(self.connect(destination, version, audit)).await?,
+                None => Box::pin(self.connect(destination, protocol, audit)).await?,
             };
             let address = lease.address();
             audit.address(address);
+            debug!(origin = %destination.origin, %address, is_reused, "sending a request");
+            large_window.take_if(|_| !lease.is_http2());
             let head_timeout = outgoing.timeout;
             let answer = lease.send(&mut outgoing);
             let answer = match head_timeout {
@@ -132,9 +146,17 @@ impl Upstream {
             };
             match answer {
                 Ok(response) => {
-                    return Ok(response.map(|body| OriginBody { body, address, _lease: lease }));
+                    let _memory = (memory, large_window);
+                    return Ok(response.map(|body| OriginBody {
+                        body,
+                        address,
+                        _lease: lease,
+                        _memory,
+                    }));
                 }
-                Err(failure) if is_reused && (failure.is_unsent || is_repeatable) => {}
+                Err(failure) if is_reused && (failure.is_unsent || is_repeatable) => {
+                    debug!(error = %failure.cause, "a reused connection failed; trying a new one");
+                }
                 Err(failure) => return Err(broken(destination.origin, &*failure.cause)),
             }
         }
@@ -143,26 +165,36 @@ impl Upstream {
     async fn connect(
         &self,
         destination: &Destination<'_>,
-        version: HttpVersion,
+        protocol: Protocol,
         audit: &Audit,
     ) -> Result<Lease, Refusal> {
         let origin = destination.origin;
         let connect = async {
-            let (wire, address) =
-                dial::race(origin, &destination.addresses, self.via.as_ref()).await?;
+            let (wire, address) = self.dial(destination).await?;
             audit.address(address.socket().ip());
             let connection = match origin.scheme {
-                Scheme::Http => Connection::start(wire, version == HttpVersion::Http2).await,
+                Scheme::Http => {
+                    Connection::start(wire, protocol.version == HttpVersion::Http2, protocol.window)
+                        .await
+                }
                 Scheme::Https => {
+                    let handshake =
+                        self.tls.connect(origin, wire, protocol.version == HttpVersion::Any);
+                    // Hundreds at once would keep a connection thread for a quarter of a second.
                     let (stream, is_h2) =
-                        self.tls.connect(origin, wire, version == HttpVersion::Any).await?;
-                    Connection::start(stream, is_h2).await
+                        self.budget.pool.offload(Holder::of(origin), handshake).await?;
+                    Connection::start(stream, is_h2, protocol.window).await
                 }
             };
             let connection = connection.map_err(|error| broken(origin, &error))?;
-            Ok(self.pool.adopt(Key { origin: origin.clone(), address, version }, connection))
+            Ok(self.pool.adopt(Key { origin: origin.clone(), address, protocol }, connection))
         };
         destination.in_time(connect).await
+    }
+
+    async fn dial(&self, destination: &Destination<'_>) -> Result<(Wire, Vetted), Refusal> {
+        let buffers = self.budget.memory(Category::Buffer, Holder::of(destination.origin));
+        dial::race(destination.origin, &destination.addresses, self.via.as_ref(), &buffers).await
     }
 }
 
@@ -217,6 +249,7 @@ pub struct OriginBody {
     body: Incoming,
     pub address: IpAddr,
     _lease: Lease,
+    _memory: (Claim, Option<Claim>),
 }
 
 impl Body for OriginBody {
@@ -238,3 +271,6 @@ impl Body for OriginBody {
         self.body.size_hint()
     }
 }
+
+/// A connection with TLS, and the small blocks that a stalled reader leaves on the way to it.
+const TRANSFER_COST: usize = 128 << 10;

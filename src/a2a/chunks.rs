@@ -53,7 +53,7 @@ impl Chunking {
         }
         let size = (size as u64).min(record.size.max(1));
         let mut claim = spool.claim();
-        claim.grow(size as usize * 3)?;
+        claim.try_grow(size as usize * 3)?;
 
         let count = record.size.div_ceil(size).max(1);
         let chunks = stream::try_unfold(

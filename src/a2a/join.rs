@@ -12,8 +12,9 @@ use super::Dialect;
 use super::assembly::Assembly;
 use super::document::{Artifact, Document};
 use super::part::{Part, expectation, invalid, stamped};
+use crate::budget::Claim;
 use crate::config::Config;
-use crate::file::{Checks, Claim, Spool};
+use crate::file::{Checks, Spool};
 use crate::json::{Node, Object, quote, splice};
 use crate::policy::Expectation;
 use crate::refusal::{Code, Refusal};
@@ -109,7 +110,7 @@ impl Joiner<'_> {
             }
             match (key, added) {
                 (Some(key), Ok(())) if !is_last => {
-                    joining.claim.grow(key.1.len() + key.2.len())?;
+                    joining.claim.try_grow(key.1.len() + key.2.len())?;
                     self.partial.keep(
                         key,
                         joining,
@@ -186,7 +187,7 @@ impl Joining {
         for (is_metadata, node) in [(false, Some(artifact.node)), (true, metadata)] {
             for (key, value) in node.into_iter().flat_map(Node::members) {
                 if is_metadata || !["parts", "content", "metadata"].contains(&&*key) {
-                    self.claim.grow(ENTRY_COST + key.len() + value.text().len())?;
+                    self.claim.try_grow(ENTRY_COST + key.len() + value.text().len())?;
                     let kept = if is_metadata { &mut self.metadata } else { &mut self.members };
                     kept.insert(key.into_owned(), value.text().to_owned());
                 }
@@ -210,7 +211,7 @@ impl Joining {
                     part.emptied(part.metadata())
                 }
             };
-            self.claim.grow(ENTRY_COST + text.len())?;
+            self.claim.try_grow(ENTRY_COST + text.len())?;
             self.parts.push(text);
         }
         added

@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::store_flags::{self, StoreFlags};
 use super::{Done, Failure, PolicyFlags};
+use crate::budget::Budget;
 use crate::config::{Config, Source};
 use crate::fetch::{FetchRequest, Fetcher};
 use crate::file::{Checks, Intake, Spool, Verified};
@@ -99,8 +100,11 @@ async fn download(
     target: Target,
     expect: Expectation,
 ) -> Result<Verified, Failure> {
-    let fetcher =
-        Fetcher::new(config.clone(), &Roots::load(config), Spool::new(config, Default::default()))?;
+    let fetcher = Fetcher::new(
+        config.clone(),
+        &Roots::load(config),
+        Spool::new(config, &Budget::new(&config.limits)),
+    )?;
     let observer = Arc::new(Observer::new(Audience::Command, &config.log)?);
     let audit = Audit::begin(&observer, Method::GET);
     let client = store_flags::client(config)?;
@@ -111,7 +115,12 @@ async fn download(
             .start(FetchRequest { client, ..FetchRequest::get(target, expect) }, &audit)
             .await?;
         let bar = progress_bar(download.length());
-        let file = download.whole(|bytes| bar.set_position(bytes)).await;
+        let file = download
+            .whole(|bytes| {
+                bar.set_position(bytes);
+                Ok(())
+            })
+            .await;
         bar.finish_and_clear();
         file
     };
@@ -131,7 +140,7 @@ async fn read_stored(
 ) -> Result<Verified, Refusal> {
     let file = gateway.read(id).await?;
     expect.sha256 = expect.sha256.or(file.expect.sha256);
-    let spool = Spool::new(config, Default::default());
+    let spool = Spool::new(config, &Budget::new(&config.limits));
     Intake::new(Checks { label: file.label, ..Checks::of_caller(expect) }, &spool)
         .take_all(file.content)
         .await

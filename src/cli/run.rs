@@ -7,8 +7,8 @@ use clap::Args;
 use super::child::{self, Signals};
 use super::env::{self, TOKEN_VARIABLE};
 use super::serve::raise_descriptor_limit;
-use super::{Done, Failure, PolicyFlags};
-use crate::config::Source;
+use super::{Done, Failure, PolicyFlags, on_runtime};
+use crate::config::{Config, Source};
 use crate::daemon::Daemon;
 use crate::observe::notice;
 use crate::policy::Secret;
@@ -33,9 +33,14 @@ pub struct Run {
 }
 
 impl Run {
-    pub(super) async fn run(self, source: Source) -> Result<Done, Failure> {
-        let source = self.policy.apply(source);
-        let daemon = Daemon::private(source.clone(), source.load()?)?;
+    pub(super) fn run(mut self, source: Source) -> Result<Done, Failure> {
+        let source = std::mem::take(&mut self.policy).apply(source);
+        let config = source.load()?;
+        on_runtime(config.limits.threads, self.supervise(source, config))
+    }
+
+    async fn supervise(self, source: Source, config: Config) -> Result<Done, Failure> {
+        let daemon = Daemon::private(source.clone(), config)?;
         let generation = daemon.generation();
         let config = generation.gateway.config();
         if source.file.is_some() {

@@ -8,8 +8,8 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::{Done, Failure, PolicyFlags};
-use crate::config::{HumanDuration, Source};
+use super::{Done, Failure, PolicyFlags, on_runtime};
+use crate::config::{Config, HumanDuration, Source};
 use crate::daemon::Daemon;
 use crate::observe::notice;
 use crate::proxy::{Generation, TrustFile};
@@ -31,9 +31,13 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub(super) async fn run(self, source: Source) -> Result<Done, Failure> {
+    pub(super) fn run(self, source: Source) -> Result<Done, Failure> {
         let source = Source { listen: self.listen, ..self.policy.apply(source) };
         let config = source.load()?;
+        on_runtime(config.limits.threads, Self::serve(source, config))
+    }
+
+    async fn serve(source: Source, config: Config) -> Result<Done, Failure> {
         let mut hangup = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

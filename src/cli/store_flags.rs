@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::Failure;
 use super::env::{TOKEN_VARIABLE, URL_VARIABLE};
+use crate::budget::Budget;
 use crate::config::{Config, Log, LogFormat, parse_origin};
 use crate::fetch::Fetcher;
 use crate::file::Spool;
@@ -30,10 +31,11 @@ impl StoreFlags {
                 .map_err(|why| Failure::Usage(format!("--daemon or {URL_VARIABLE}: {why}")))?;
             return Ok(GatewayClient::Daemon(Remote::new(url, token(), roots)?));
         }
-        let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, Default::default()))?;
+        let budget = Budget::new(&config.limits);
+        let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, &budget))?;
         let no_log = Log { format: LogFormat::Auto, file: None };
         Ok(GatewayClient::Local {
-            gateway: Gateway::new(fetcher, Store::new(config, roots)?),
+            gateway: Gateway::new(fetcher, Store::new(config, roots, &budget)?),
             client: client(config)?.map(str::to_owned),
             observer: Arc::new(Observer::new(Audience::Command, &no_log)?),
         })

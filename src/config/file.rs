@@ -105,9 +105,12 @@ tables! {
     }
     Limits {
         connections: Option<NonZeroUsize>,
+        threads: Option<Spanned<usize>>,
+        memory: Option<Spanned<Text<Size>>>,
         spool: Option<Text<Size>>,
         json_body: Option<Text<Size>>,
         files_per_document: Option<usize>,
+        bytes_per_document: Option<Text<Size>>,
         drain: Option<Text<HumanDuration>>,
         requests_per_second: Option<NonZeroU32>,
     }

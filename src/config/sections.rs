@@ -16,7 +16,7 @@ use super::{
     A2a, Client, Config, Dns, Handles, HumanDuration, Limits, Links, Listen, Location, Log,
     LogFormat, Source, Store, Tls, UpstreamProxy, file, rules,
 };
-use crate::policy::{Origin, Scheme, Secret, Size};
+use crate::policy::{Origin, Policy, Scheme, Secret, Size};
 
 pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config, Problem> {
     let mut reader = Reader { folder, secret_variables: Vec::new() };
@@ -26,9 +26,12 @@ pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config,
         (None, None) => default_state_dir()?,
     };
     let clients = clients(file.client, &mut reader)?;
+    let listen = listen(file.listen, source, &file.links)?;
+    let policy = rules::build(file.policy, file.rule, &clients, source, &mut reader)?;
     Ok(Config {
-        listen: listen(file.listen, source, &file.links)?,
-        policy: rules::build(file.policy, file.rule, &clients, source, &mut reader)?,
+        listen,
+        limits: limits(file.limits, &policy)?,
+        policy,
         clients,
         dns: Dns {
             servers: file.dns.servers.into_iter().map(|Text(server)| server.0).collect(),
@@ -36,14 +39,6 @@ pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config,
         },
         tls: tls(file.tls, &state_dir, &reader)?,
         upstream: upstream(file.upstream, &mut reader)?,
-        limits: Limits {
-            connections: file.limits.connections.map_or(10_000, NonZeroUsize::get),
-            spool: or(file.limits.spool, Size::mib(1024)),
-            json_body: or(file.limits.json_body, Size::mib(256)),
-            files_per_document: file.limits.files_per_document.unwrap_or(100),
-            drain: or(file.limits.drain, HumanDuration(Duration::from_secs(20))).0,
-            requests_per_second: file.limits.requests_per_second.map(NonZeroU32::get),
-        },
         store: store(file.store, &state_dir, &reader)?,
         links: Links {
             base_url: file.links.base_url.map(|Text(url)| url),
@@ -115,6 +110,38 @@ fn listen(table: file::Listen, source: &Source, links: &file::Links) -> Result<L
         transparent: table.transparent.map(|Text(address)| address),
         links: table.links.map(|key| key.get_ref().0),
         allow_anonymous: table.allow_anonymous,
+    })
+}
+
+/// The defaults of `memory` and `bytes_per_document` follow the limits that they could undercut.
+fn limits(table: file::Limits, policy: &Policy) -> Result<Limits, Problem> {
+    let json_body = or(table.json_body, Size::mib(256));
+    let memory = match table.memory {
+        Some(key) if key.get_ref().0 < MIN_MEMORY => {
+            return Err(Problem::at(&key, format!("memory must be at least {MIN_MEMORY}")));
+        }
+        Some(key) => key.get_ref().0,
+        None => Size::mib(512).max(Size(json_body.0 * 2)),
+    };
+    let threads = match table.threads {
+        Some(key) if !(1..=MAX_THREADS).contains(key.get_ref()) => {
+            return Err(Problem::at(&key, format!("threads must be from 1 to {MAX_THREADS}")));
+        }
+        key => key.map_or(1, Spanned::into_inner),
+    };
+    Ok(Limits {
+        connections: table.connections.map_or(10_000, NonZeroUsize::get),
+        threads,
+        memory,
+        spool: or(table.spool, Size::mib(1024)),
+        json_body,
+        files_per_document: table.files_per_document.unwrap_or(100),
+        bytes_per_document: or(
+            table.bytes_per_document,
+            Size::mib(1024).max(policy.largest_file()),
+        ),
+        drain: or(table.drain, HumanDuration(Duration::from_secs(20))).0,
+        requests_per_second: table.requests_per_second.map(NonZeroU32::get),
     })
 }
 
@@ -209,3 +236,6 @@ fn store(table: file::Store, state_dir: &Path, reader: &Reader) -> Result<Store,
     };
     Ok(Store { location, retention, max_retention, quota: or(table.quota, Size::mib(5 * 1024)) })
 }
+
+const MIN_MEMORY: Size = Size::mib(16);
+const MAX_THREADS: usize = 256;

@@ -1,6 +1,7 @@
 //! The admin listener: probes and metrics.
 
 use std::future::ready;
+use std::io;
 use std::sync::Arc;
 
 use http::HeaderValue;
@@ -10,16 +11,34 @@ use tokio_util::sync::CancellationToken;
 
 use super::listener::ConnectionLimit;
 use crate::api::plain;
+use crate::budget::{Budget, Holder};
+use crate::config::Limits;
 use crate::http::{Reply, Server};
 use crate::refusal::{Code, Refusal};
 
-pub fn accept(listener: TcpListener, daemon: &Server) {
-    // It outlives the drain, which `/readyz` has to report.
-    let server = Server { observer: daemon.observer.clone(), draining: CancellationToken::new() };
+/// Serves on a thread and a budget of its own, so that it answers whatever the rest is doing.
+pub fn start(listener: TcpListener, daemon: &Server, limits: &Limits) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let server = Server {
+        observer: daemon.observer.clone(),
+        budget: Budget::new(limits),
+        // It outlives the drain, which `/readyz` has to report.
+        draining: CancellationToken::new(),
+    };
+    {
+        let _entered = runtime.enter();
+        accept(TcpListener::from_std(listener.into_std()?)?, server, daemon);
+    }
+    let serve = move || runtime.block_on(std::future::pending::<()>());
+    std::thread::Builder::new().name("admin".to_owned()).spawn(serve).map(drop)
+}
+
+fn accept(listener: TcpListener, server: Server, daemon: &Server) {
     let connections = ConnectionLimit {
         server: server.clone(),
         open: Default::default(),
         limit: Arc::new(|| CONNECTIONS),
+        holder: Holder::NONE,
         tracker: None,
     };
     let daemon = daemon.clone();

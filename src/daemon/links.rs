@@ -1,4 +1,4 @@
-//! The links listener: its own connection budget, and TLS if a certificate is configured.
+//! The links listener: its own limit on connections, and TLS if a certificate is configured.
 
 use std::io;
 use std::sync::Arc;
@@ -9,9 +9,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
+use tracing::debug;
 
 use super::listener::ConnectionLimit;
 use crate::api::answer_link;
+use crate::budget::Holder;
 use crate::config::{Config, Identity};
 use crate::http::{Server, Socket};
 use crate::proxy::Generation;
@@ -19,7 +21,7 @@ use crate::upstream::crypto;
 
 type Current = watch::Receiver<Arc<Generation>>;
 
-/// Peers have a budget apart from the agent's, so that they cannot crowd it out.
+/// Peers' connections are counted apart from the agent's, so that they cannot crowd it out.
 pub fn accept(listener: TcpListener, server: &Server, tracker: &TaskTracker, current: Current) {
     let limits = current.clone();
     let limit =
@@ -28,6 +30,7 @@ pub fn accept(listener: TcpListener, server: &Server, tracker: &TaskTracker, cur
         server: server.clone(),
         open: Default::default(),
         limit,
+        holder: Holder::of("links"),
         tracker: Some(tracker.clone()),
     };
     let server = server.clone();
@@ -47,14 +50,15 @@ async fn serve(socket: Socket, server: Server, current: Current) {
         }
     };
     let Some(tls) = tls else { return server.serve_plain(socket, handler).await };
-    if let Ok(Ok(stream)) =
-        timeout(Server::HEAD_TIMEOUT, TlsAcceptor::from(tls).accept(socket)).await
-    {
-        server.serve(stream, activity, false, handler).await;
+    let handshake =
+        server.budget.pool.offload(Holder::of("links"), TlsAcceptor::from(tls).accept(socket));
+    match timeout(Server::HEAD_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into())) {
+        Ok(stream) => server.serve(stream, activity, false, handler).await,
+        Err(error) => debug!(%error, "TLS failed on the links listener"),
     }
 }
 
-/// HTTP/1.1 only: with one request to a connection, the budget bounds the work too.
+/// HTTP/1.1 only: with one request to a connection, the limit on connections bounds the work too.
 pub fn tls(config: &Config) -> io::Result<Option<Arc<ServerConfig>>> {
     let build = |Identity { chain, key }: &Identity| {
         ServerConfig::builder_with_provider(Arc::new(crypto()))

@@ -1,4 +1,4 @@
-//! Listening sockets, each with a budget of connections.
+//! Listening sockets, each with a limit on connections.
 
 use std::fs::File;
 use std::io;
@@ -11,9 +11,11 @@ use http::Method;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
+use tracing::debug;
 
+use crate::budget::{Category, Holder};
 use crate::config::Listen;
 use crate::http::{ConnectionPermit, Server, Socket, raw_response};
 use crate::observe::{Audit, cannot};
@@ -53,12 +55,14 @@ fn bind(address: &mut SocketAddr) -> io::Result<TcpListener> {
     Ok(listener)
 }
 
-/// Listeners that share a budget share its count.
+/// Listeners that share one share its count.
 #[derive(Clone)]
 pub struct ConnectionLimit {
     pub server: Server,
     pub open: Gauge,
     pub limit: Arc<dyn Fn() -> usize + Send + Sync>,
+    /// Whom the connections' memory counts against.
+    pub holder: Holder,
     /// The connections that a drain waits for.
     pub tracker: Option<TaskTracker>,
 }
@@ -78,6 +82,8 @@ impl ConnectionLimit {
             let is_on_loopback = listener.local_addr().is_ok_and(|own| own.ip().is_loopback());
             // Given up when descriptors run out, so that one connection can still be answered.
             let mut spare = File::open("/dev/null").ok();
+            let [memory, buffers] = [Category::Client, Category::Buffer]
+                .map(|category| self.server.budget.memory(category, self.holder));
             loop {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
@@ -86,13 +92,21 @@ impl ConnectionLimit {
                             self.shed(stream, &Socket::over_limit(limit)).await;
                             continue;
                         }
+                        let memory = match memory.wait(Socket::COST, Instant::now() + PAUSE).await {
+                            Ok(claim) => claim,
+                            Err(refusal) => {
+                                self.shed(stream, &refusal).await;
+                                continue;
+                            }
+                        };
                         let permit = ConnectionPermit {
+                            memory,
                             open: self.open.clone(),
                             over_limit: (open >= limit).then_some(limit),
                             is_local: is_on_loopback || peer.ip().to_canonical().is_loopback(),
                             _tracked: self.tracker.as_ref().map(TaskTracker::token),
                         };
-                        tokio::spawn(serve(Socket::new(stream, permit)));
+                        tokio::spawn(serve(Socket::new(stream, permit, buffers.clone())));
                     }
                     Err(error) if is_out_of_descriptors(&error) && spare.is_some() => {
                         drop(spare);
@@ -101,7 +115,8 @@ impl ConnectionLimit {
                         }
                         spare = File::open("/dev/null").ok();
                     }
-                    Err(_) => {
+                    Err(error) => {
+                        debug!(%error, "cannot accept a connection");
                         sleep(PAUSE).await;
                         spare = spare.or_else(|| File::open("/dev/null").ok());
                     }

@@ -2,18 +2,21 @@
 
 use std::io;
 use std::pin::Pin;
+use std::time::Duration;
 
 use async_compression::tokio::bufread::{
     BrotliDecoder, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder,
 };
 use async_compression::zstd::DParameter;
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt};
-use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use crate::budget::Share;
 use crate::http::{Blocks, headers};
 use crate::refusal::{Code, Refusal};
 
@@ -48,24 +51,65 @@ pub fn codings(head: &HeaderMap) -> Result<Vec<Coding>, Refusal> {
     Ok(codings)
 }
 
-pub fn decode(encoded: Blocks, coding: Coding) -> Blocks {
+/// Takes its memory from `memory` once the first bytes have come, waiting until `deadline`.
+///
+/// A few kilobytes of input can cost seconds, so poll the result on the compute pool. It yields
+/// every few milliseconds, which is when dropping it takes effect.
+pub fn decode(encoded: Blocks, coding: Coding, memory: Share, deadline: Instant) -> Blocks {
     let decoded = async move {
-        let busy =
-            |_| Refusal::new(Code::Overloaded, "too many files are being decompressed at once");
-        let is_heavy = matches!(coding, Coding::Brotli | Coding::Zstd);
-        let permit = is_heavy.then(|| HEAVY_DECODERS.try_acquire().map_err(busy)).transpose()?;
-        let reader = decoder(encoded, coding).await.map_err(refuse)?;
+        let mut input = StreamReader::new(in_slices(encoded).map_err(io::Error::other));
+        let first = input.fill_buf().await.map_err(refuse)?.first().copied();
+        let first = first.ok_or_else(|| refuse(io::ErrorKind::UnexpectedEof.into()))?;
+        let claim = memory.wait(coding.cost(first), deadline).await?;
+        let reader = decoder(input, coding, first).map_err(refuse)?;
         let blocks = ReaderStream::with_capacity(reader, BLOCK).map_err(refuse);
-        Ok::<_, Refusal>(blocks.inspect(move |_| _ = &permit))
+        Ok::<_, Refusal>(blocks.inspect(move |_| _ = &claim))
     };
     stream::once(decoded).try_flatten().boxed()
 }
 
-async fn decoder(encoded: Blocks, coding: Coding) -> io::Result<Pin<Box<dyn AsyncRead + Send>>> {
-    let mut input = StreamReader::new(encoded.map_err(io::Error::other));
-    let Some(&first) = input.fill_buf().await?.first() else {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    };
+impl Coding {
+    /// The most memory that decoding takes, for a stream that starts with the byte `first`.
+    fn cost(self, first: u8) -> usize {
+        let state = match self {
+            Self::Gzip | Self::Deflate => 64 << 10,
+            Self::Brotli => (1 << brotli_window_bits(first)) + BROTLI_TABLES,
+            // Each frame has a window of its own, so the first says nothing about the rest.
+            Self::Zstd => (1 << ZSTD_WINDOW_BITS) + (1 << 20),
+        };
+        // A reader that stalls leaves up to five blocks in the queues on the way to it.
+        state + 5 * BLOCK
+    }
+}
+
+/// RFC 7932, section 9.1. Windows of up to 2^17 bytes are all counted as that.
+fn brotli_window_bits(first: u8) -> u32 {
+    if first & 1 == 0 { 17 } else { 17 + u32::from((first >> 1) & 7) }
+}
+
+/// A decoder goes on for as long as it has input and no output. So it gets its input in slices,
+/// with a pause whenever it has been busy for a while.
+fn in_slices(blocks: Blocks) -> Blocks {
+    let start = (blocks.fuse(), Bytes::new(), Instant::now());
+    let slices = stream::try_unfold(start, async |(mut blocks, mut block, mut resumed)| {
+        if resumed.elapsed() > TURN {
+            tokio::task::yield_now().await;
+            resumed = Instant::now();
+        }
+        if block.is_empty() {
+            let Some(next) = blocks.try_next().await? else { return Ok(None) };
+            block = next;
+        }
+        Ok(Some((block.split_to(block.len().min(SLICE)), (blocks, block, resumed))))
+    });
+    slices.boxed()
+}
+
+fn decoder(
+    input: impl tokio::io::AsyncBufRead + Send + Unpin + 'static,
+    coding: Coding,
+    first: u8,
+) -> io::Result<Pin<Box<dyn AsyncRead + Send>>> {
     // Reading on after the first member finds both further members and trailing junk, and takes
     // the input to its end, where its own checks run.
     macro_rules! to_the_end {
@@ -85,9 +129,11 @@ async fn decoder(encoded: Blocks, coding: Coding) -> io::Result<Pin<Box<dyn Asyn
             return Err(io::Error::other("its window is too large"));
         }
         Coding::Brotli => Box::pin(single_member(BrotliDecoder::new(input))),
-        // RFC 9659 caps the window at 8 MiB.
         Coding::Zstd => {
-            to_the_end!(ZstdDecoder::with_params(input, &[DParameter::window_log_max(23)]))
+            to_the_end!(ZstdDecoder::with_params(
+                input,
+                &[DParameter::window_log_max(ZSTD_WINDOW_BITS)]
+            ))
         }
     })
 }
@@ -117,5 +163,9 @@ fn refuse(error: io::Error) -> Refusal {
 
 const MAX_CODINGS: usize = 2;
 const BLOCK: usize = 64 << 10;
-/// Each may hold a window of up to 16 MiB.
-static HEAVY_DECODERS: Semaphore = Semaphore::const_new(64);
+const SLICE: usize = 4 << 10;
+const TURN: Duration = Duration::from_millis(5);
+/// RFC 9659 caps the window at 8 MiB.
+const ZSTD_WINDOW_BITS: u32 = 23;
+/// Three groups of up to 256 Huffman tables.
+const BROTLI_TABLES: usize = 3328 << 10;

@@ -9,7 +9,8 @@ use tokio::time::{Instant, timeout_at};
 use super::decode::{self, Coding};
 use super::received::Received;
 use super::{headers, too_slow};
-use crate::file::{Checks, Intake, Spool, Verified};
+use crate::budget::{Category, Holder};
+use crate::file::{Checks, Intake, Spool, Verified, withhold_last};
 use crate::http::Blocks;
 use crate::http::headers::words;
 use crate::policy::{Digest, Label, Origin};
@@ -49,23 +50,28 @@ pub struct Stream {
 
 impl Download {
     pub(super) fn new(
-        head: &HeaderMap,
+        head: &http::response::Parts,
         body: OriginBody,
         checks: Checks,
         origin: Origin,
-        spool: Spool,
+        spool: &Spool,
         deadline: Instant,
     ) -> Result<Self, Refusal> {
         let received = Received::new(head, body, origin.clone())?;
+        let spool = spool.for_holder(Holder::of(&origin));
         let sent = received.remaining();
-        let codings = if sent == Some(0) { Vec::new() } else { decode::codings(head)? };
+        let codings = if sent == Some(0) { Vec::new() } else { decode::codings(&head.headers)? };
         let length = sent.filter(|_| codings.is_empty());
         sent.map_or(Ok(()), |sent| checks.within_limit(sent, true))?;
         length.map_or(Ok(()), |length| checks.length(length))?;
         let is_uncertain = length.is_none() || received.has_digest();
         let source = match codings.is_empty() {
             true => Source::Plain(Box::new(received)),
-            false => Source::Decoded(decoded(received, codings, &checks, &spool)),
+            false => {
+                let holder = Holder::of(&origin);
+                let blocks = decoded(received, codings, &checks, &spool, holder, deadline);
+                Source::Decoded(spool.budget.pool.offload_stream(holder, blocks))
+            }
         };
         Ok(Self {
             source,
@@ -81,11 +87,14 @@ impl Download {
         self.length
     }
 
-    /// Holds the body to its end. `progress` is told the bytes so far.
-    pub async fn whole(mut self, progress: impl Fn(u64)) -> Result<Verified, Refusal> {
+    /// Holds the body to its end. `progress` is told the bytes so far, and may refuse them.
+    pub async fn whole(
+        mut self,
+        mut progress: impl FnMut(u64) -> Result<(), Refusal>,
+    ) -> Result<Verified, Refusal> {
         while let Some(block) = self.next().await? {
             self.intake.push(&block).await?;
-            progress(self.intake.held.len());
+            progress(self.intake.held.len())?;
         }
         self.intake.finish()
     }
@@ -177,13 +186,20 @@ pub(super) fn check_head(head: &mut HeaderMap, checks: &Checks) -> Result<(), Re
 
 /// The decoded bytes, unless the caller's digest is that of the bytes as sent: a `.tar.gz` is
 /// often served as a gzip-encoded tar.
-fn decoded(received: Received, codings: Vec<Coding>, checks: &Checks, spool: &Spool) -> Blocks {
+fn decoded(
+    received: Received,
+    codings: Vec<Coding>,
+    checks: &Checks,
+    spool: &Spool,
+    holder: Holder,
+    deadline: Instant,
+) -> Blocks {
     let mut sent =
         stream::try_unfold((received, checks.clone()), async |(mut received, checks)| {
             Ok(received.next(&checks).await?.map(|block| (block, (received, checks))))
         })
         .boxed();
-    let layer_checks = checks.clone();
+    let (layer_checks, memory) = (checks.clone(), spool.budget.memory(Category::Decoder, holder));
     let decode = move |sent| {
         // Each layer is held to the limit, since an outer one can hide a bomb that decodes to nothing.
         codings.iter().rev().fold(sent, |encoded: Blocks, &coding| {
@@ -192,7 +208,7 @@ fn decoded(received: Received, codings: Vec<Coding>, checks: &Checks, spool: &Sp
                 size += block.as_ref().map_or(0, |block| block.len() as u64);
                 checks.within_limit(size, false).and(block)
             });
-            decode::decode(counted.boxed(), coding)
+            decode::decode(counted.boxed(), coding, memory.clone(), deadline)
         })
     };
     let Some(expected) = checks.expect.sha256 else { return decode(sent) };
@@ -207,18 +223,4 @@ fn decoded(received: Received, codings: Vec<Coding>, checks: &Checks, spool: &Sp
         Ok::<_, Refusal>(if Digest::from(hasher) == expected { sent } else { decode(sent) })
     };
     stream::once(chosen).try_flatten().boxed()
-}
-
-/// Passes each block on only once the next has come, or the stream has ended well. A client that
-/// has counted all its bytes would never hear of a failure after them.
-fn withhold_last(blocks: Blocks) -> Blocks {
-    stream::try_unfold((blocks.fuse(), None), async |(mut blocks, mut withheld)| {
-        while let Some(block) = blocks.try_next().await? {
-            if let Some(earlier) = withheld.replace(block) {
-                return Ok(Some((earlier, (blocks, withheld))));
-            }
-        }
-        Ok(withheld.map(|last| (last, (blocks, None))))
-    })
-    .boxed()
 }

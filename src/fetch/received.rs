@@ -4,7 +4,8 @@ use std::error::Error;
 use std::io;
 
 use bytes::Bytes;
-use http::header::{HeaderMap, HeaderName, TRANSFER_ENCODING};
+use http::StatusCode;
+use http::header::{HeaderName, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use sha2::{Digest as _, Sha256};
@@ -23,11 +24,18 @@ pub struct Received {
     /// When the present wait for the origin began. Time spent on a slow client does not count.
     waiting_since: Option<Instant>,
     is_close_delimited: bool,
+    /// HTTP/2 can carry a body with status 204, which no client would be given.
+    must_be_empty: bool,
     promised: Option<(Digest, Sha256)>,
 }
 
 impl Received {
-    pub fn new(head: &HeaderMap, body: OriginBody, origin: Origin) -> Result<Self, Refusal> {
+    pub fn new(
+        head: &http::response::Parts,
+        body: OriginBody,
+        origin: Origin,
+    ) -> Result<Self, Refusal> {
+        let (must_be_empty, head) = (head.status == StatusCode::NO_CONTENT, &head.headers);
         let unusable = |why: String| {
             Refusal::new(Code::UpstreamProtocol, format!("{} sent {why}", origin.host))
         };
@@ -48,7 +56,15 @@ impl Received {
         let is_close_delimited =
             body.size_hint().exact().is_none() && !head.contains_key(TRANSFER_ENCODING);
         let promised = promised.map(|digest| (digest, Sha256::new()));
-        Ok(Self { body, origin, size: 0, waiting_since: None, is_close_delimited, promised })
+        Ok(Self {
+            body,
+            origin,
+            size: 0,
+            waiting_since: None,
+            is_close_delimited,
+            must_be_empty,
+            promised,
+        })
     }
 
     /// The bytes still to come, where the origin gave a length.
@@ -75,6 +91,10 @@ impl Received {
             };
             if block.is_empty() {
                 continue;
+            }
+            if self.must_be_empty {
+                let message = format!("{} sent a body with status 204", self.origin.host);
+                return Err(Refusal::new(Code::UpstreamProtocol, message));
             }
             self.waiting_since = None;
             self.size += block.len() as u64;

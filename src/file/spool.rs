@@ -1,87 +1,86 @@
 //! Room for bytes that are waiting for a verdict: a little memory, then an unlinked file.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
-use prometheus_client::metrics::gauge::Gauge;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use memmap2::MmapMut;
+use tokio::time::Instant;
+use tracing::debug;
 
+use super::disk::{BLOCK, SMALL_BLOCK, blocking, drop_in_background};
+use super::{DiskFile, private_folder};
+use crate::budget::{Budget, Category, Claim, Holder, Share};
 use crate::config::Config;
 use crate::http::Blocks;
-use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
 
 #[derive(Clone)]
-pub struct Spool(Arc<Room>);
-
-struct Room {
-    folder: PathBuf,
-    limit: Size,
-    /// Shared with the spools of earlier configs, whose bytes still count.
-    used: Gauge,
-}
-
-/// A share of the spool's limit, given back on drop.
-pub struct Claim {
-    spool: Spool,
-    bytes: i64,
+pub struct Spool {
+    folder: Arc<PathBuf>,
+    pub budget: Budget,
+    category: Category,
+    /// Whom its buffers count against.
+    holder: Holder,
 }
 
 pub struct Held {
-    claim: Claim,
-    file: Option<Arc<File>>,
+    spool: Spool,
+    /// For every byte, on disk or not.
+    room: Claim,
+    file: Option<Arc<DiskFile>>,
     written: u64,
     /// What follows the file's `written` bytes.
     tail: Vec<u8>,
+    /// For a tail over [`SMALL_BLOCK`].
+    memory: Claim,
 }
 
+/// Memory straight from the system, so that freeing it returns it at once.
+struct Mapped(Option<(MmapMut, Claim)>);
+
 impl Spool {
-    pub fn new(config: &Config, used: Gauge) -> Self {
-        Self(Arc::new(Room {
-            folder: config.state_dir.join("spool"),
-            limit: config.limits.spool,
-            used,
-        }))
+    pub fn new(config: &Config, budget: &Budget) -> Self {
+        let folder = Arc::new(config.state_dir.join("spool"));
+        Self {
+            folder,
+            budget: budget.clone(),
+            category: Category::Held,
+            holder: Holder::of("spool"),
+        }
+    }
+
+    /// The same spool, for what comes from one origin.
+    pub fn for_holder(&self, holder: Holder) -> Self {
+        Self { holder, ..self.clone() }
+    }
+
+    /// The half of the spool in which peers may leave things.
+    pub fn parked(&self) -> Self {
+        Self { category: Category::Parked, holder: Holder::of("parked"), ..self.clone() }
     }
 
     pub fn claim(&self) -> Claim {
-        Claim { spool: self.clone(), bytes: 0 }
+        self.budget.spool(self.category).claim()
     }
 
     pub fn hold(&self) -> Held {
-        Held { claim: self.claim(), file: None, written: 0, tail: Vec::new() }
+        let (room, memory) = (self.budget.spool(self.category).claim(), self.buffers().claim());
+        Held { spool: self.clone(), room, file: None, written: 0, tail: Vec::new(), memory }
     }
 
     /// A file with no name, which the system removes however this process ends.
     pub fn scratch_file(&self) -> io::Result<File> {
-        private_folder(&self.0.folder)?;
-        tempfile::tempfile_in(&self.0.folder)
+        private_folder(&self.folder)?;
+        tempfile::tempfile_in(&*self.folder)
     }
-}
 
-impl Claim {
-    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
-        let Room { limit, used, .. } = &*self.spool.0;
-        let bytes = bytes as i64;
-        if (used.inc_by(bytes) + bytes) as u64 > limit.0 {
-            used.dec_by(bytes);
-            let refusal = Refusal::new(Code::Overloaded, "there is no room to hold this now");
-            return Err(refusal
-                .hint(format!("Try again shortly, or raise spool under [limits] above {limit}.")));
-        }
-        self.bytes += bytes;
-        Ok(())
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.spool.0.used.dec_by(self.bytes);
+    fn buffers(&self) -> Share {
+        self.budget.memory(Category::Buffer, self.holder)
     }
 }
 
@@ -90,85 +89,106 @@ impl Held {
         self.written + self.tail.len() as u64
     }
 
+    /// A full spool refuses at once. If those who hold part of it waited, none would finish.
     pub async fn push(&mut self, block: &[u8]) -> Result<(), Refusal> {
-        self.claim.grow(block.len())?;
+        self.room.try_grow(block.len())?;
         self.tail.extend_from_slice(block);
-        if self.tail.len() >= BLOCK {
+        let is_paid =
+            self.tail.len() <= SMALL_BLOCK || self.memory.try_resize(self.tail.capacity());
+        if !is_paid || self.tail.len() >= BLOCK {
             Box::pin(self.spill()).await?;
+        }
+        if !is_paid {
+            self.shrink();
         }
         Ok(())
     }
 
-    async fn spill(&mut self) -> Result<(), Refusal> {
-        let (spool, file, at) = (self.claim.spool.clone(), self.file.clone(), self.written);
+    /// Gets ready to be left for a long time, and returns the memory that it still takes.
+    pub async fn park(&mut self) -> Result<usize, Refusal> {
+        if self.tail.len() > SMALL_BLOCK {
+            self.spill().await?;
+        }
+        self.shrink();
+        // A price on an open file keeps peers from using up the descriptors.
+        Ok(self.tail.len() + if self.file.is_some() { SMALL_BLOCK } else { 0 })
+    }
+
+    /// The bytes, if they never left memory.
+    pub fn into_bytes(self) -> Result<Bytes, Box<Self>> {
+        match self.file {
+            Some(_) => Err(Box::new(self)),
+            None if self.tail.len() <= SMALL_BLOCK => Ok(self.tail.into()),
+            None => Ok(self.memory.attach(self.tail)),
+        }
+    }
+
+    /// Brings all the bytes into memory, once `memory` has room for them.
+    pub async fn load(self, memory: &Share, deadline: Instant) -> Result<Bytes, Refusal> {
+        let claim = memory.wait(self.len() as usize, deadline).await?;
+        let Some(file) = self.file.clone() else { return Ok(claim.attach(self.tail)) };
+        let load = move || {
+            let mut bytes = MmapMut::map_anon(self.len() as usize)?;
+            let (on_disk, tail) = bytes.split_at_mut(self.written as usize);
+            file.get()?.read_exact_at(on_disk, 0)?;
+            tail.copy_from_slice(&self.tail);
+            Ok(Bytes::from_owner(Mapped(Some((bytes, claim)))))
+        };
+        blocking(load).await.map_err(|error| no_disk(&error))
+    }
+
+    /// Reads the bytes without giving them up.
+    pub fn blocks(&self) -> Blocks {
+        self.blocks_then(Bytes::copy_from_slice(&self.tail))
+    }
+
+    pub fn into_blocks(mut self) -> Blocks {
         let tail = std::mem::take(&mut self.tail);
-        let (file, tail) = on_disk(move || {
-            let file = file.map_or_else(|| spool.scratch_file().map(Arc::new), Ok)?;
-            file.write_all_at(&tail, at).map(|()| (file, tail))
-        })
-        .await?;
+        self.blocks_then(tail.into()).inspect(move |_| _ = &self).boxed()
+    }
+
+    fn blocks_then(&self, tail: Bytes) -> Blocks {
+        let on_disk =
+            self.file.clone().map(|file| file.blocks(0..self.written, &self.spool.buffers()));
+        let on_disk = stream::iter(on_disk).flatten().map_err(|error| no_disk(&error));
+        on_disk.chain(stream::iter((!tail.is_empty()).then_some(Ok(tail)))).boxed()
+    }
+
+    async fn spill(&mut self) -> Result<(), Refusal> {
+        let (spool, file, at) = (self.spool.clone(), self.file.clone(), self.written);
+        let tail = std::mem::take(&mut self.tail);
+        let write = move || {
+            let file = file.map_or_else(|| spool.scratch_file().map(DiskFile::new), Ok)?;
+            file.get()?.write_all_at(&tail, at)?;
+            Ok((file, tail))
+        };
+        let (file, tail) = blocking(write).await.map_err(|error| no_disk(&error))?;
         self.written += tail.len() as u64;
         (self.file, self.tail) = (Some(file), tail);
         self.tail.clear();
         Ok(())
     }
 
-    /// The bytes, if they never left memory.
-    pub fn into_bytes(self) -> Result<Bytes, Self> {
-        if self.file.is_some() { Err(self) } else { Ok(self.tail.into()) }
-    }
-
-    /// Reads the bytes without giving them up.
-    pub fn blocks(&self) -> Blocks {
-        let tail = Bytes::copy_from_slice(&self.tail);
-        let (file, written) = (self.file.clone(), self.written);
-        let on_disk = file.map(|file| read_blocks(file, 0..written));
-        let on_disk = stream::iter(on_disk).flatten().map_err(|error| no_disk(&error));
-        on_disk.chain(stream::iter((!tail.is_empty()).then_some(Ok(tail)))).boxed()
-    }
-
-    pub fn into_blocks(self) -> Blocks {
-        let (blocks, claim) = (self.blocks(), self.claim);
-        blocks.inspect(move |_| _ = &claim).boxed()
+    fn shrink(&mut self) {
+        self.tail.shrink_to_fit();
+        self.memory.try_resize(0);
     }
 }
 
-/// A range of a file, read off the event loop.
-pub fn read_blocks(
-    file: Arc<File>,
-    range: std::ops::Range<u64>,
-) -> BoxStream<'static, io::Result<Bytes>> {
-    let end = range.end;
-    let read = move |at: u64| {
-        let file = file.clone();
-        let mut block = vec![0; (end - at).min(BLOCK as u64) as usize];
-        async move {
-            tokio::task::spawn_blocking(move || {
-                file.read_exact_at(&mut block, at).map(|()| block.into())
-            })
-            .await?
-        }
-    };
-    stream::iter(range.step_by(BLOCK)).then(read).boxed()
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref().map_or(&[], |(bytes, _)| bytes)
+    }
 }
 
-/// Makes a folder that only its owner may enter. The folders above it stay open.
-pub fn private_folder(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-async fn on_disk<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T, Refusal> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.unwrap_or_else(|error| Err(error.into())).map_err(|error| no_disk(&error))
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        drop_in_background(self.0.take());
+    }
 }
 
 fn no_disk(error: &io::Error) -> Refusal {
+    debug!(%error, "the spool failed");
     Refusal::new(Code::Overloaded, format!("cannot hold the file on disk: {}", error.kind()))
         .hint("Check that state_dir is writable and has free space, and the limit on open files.")
 }
-
-/// Large enough to make a trip to the disk thread worth it, and small enough for many at once.
-const BLOCK: usize = 256 << 10;

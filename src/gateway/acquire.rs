@@ -31,7 +31,7 @@ impl Acquired {
         }
     }
 
-    pub async fn keep(self, batch: &mut Batch) -> Result<Record, Refusal> {
+    pub async fn keep(self, batch: &Batch) -> Result<Record, Refusal> {
         match self.file {
             File::New(file) => batch.put(file, self.filename).await,
             File::Stored(record) => Ok(record),
@@ -156,7 +156,8 @@ impl Operation {
         };
         let audit = self.audit.download();
         let file =
-            async { self.gateway.fetcher.start(request, &audit).await?.whole(drop).await }.await;
+            async { self.gateway.fetcher.start(request, &audit).await?.whole(|_| Ok(())).await }
+                .await;
         audit.end_download(file.as_ref().map(|file| file.facts().size));
         file
     }

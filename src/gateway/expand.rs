@@ -22,7 +22,7 @@ impl Operation {
         let (mut edits, mut records): (_, Vec<Record>) = (Vec::new(), Vec::new());
         let mut claim = self.spool().claim();
         for (node, text) in &strings {
-            claim.grow(EDIT_COST)?;
+            claim.try_grow(EDIT_COST)?;
             let Some(Reference { data_url_type, handle }) = Reference::parse(text) else {
                 continue;
             };

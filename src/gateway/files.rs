@@ -23,7 +23,7 @@ impl Operation {
     pub async fn put(&self, file: NewFile, filename: Option<String>) -> Result<Record, Refusal> {
         let filename = Record::check_filename(filename)?;
         let file = self.receive(file).await?;
-        let mut batch = self.batch();
+        let batch = self.batch();
         let stored = batch.put(file, filename).await;
         batch.settle(stored).await
     }

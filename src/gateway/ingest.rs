@@ -31,7 +31,7 @@ impl Operation {
         body: &Bytes,
         options: IngestOptions,
     ) -> Result<Ingested, Rejection> {
-        let mut batch = self.batch();
+        let batch = self.batch();
         let ingested = async {
             let document =
                 Document::parse(body, MAX_CHUNKS.max(self.config().limits.files_per_document))?;
@@ -44,7 +44,7 @@ impl Operation {
             };
             match joiner.join(&document, options.join).await? {
                 joined @ Joined { text: None, .. } => {
-                    self.replace_parts(body, &document, joined, options, &mut batch).await
+                    self.replace_parts(body, &document, joined, options, &batch).await
                 }
                 Joined { text: Some(text), files } => {
                     let body = Bytes::from(text);
@@ -53,7 +53,7 @@ impl Operation {
                         &Document::parse(&body, usize::MAX)?,
                         Joined { text: None, files },
                         options,
-                        &mut batch,
+                        &batch,
                     )
                     .await
                 }
@@ -69,7 +69,7 @@ impl Operation {
         document: &Document<'_>,
         mut joined: Joined,
         options: IngestOptions,
-        batch: &mut Batch,
+        batch: &Batch,
     ) -> Result<Ingested, Rejection> {
         let config = self.config();
         document.check_count(config.limits.files_per_document)?;

@@ -14,7 +14,7 @@ impl Operation {
     pub async fn publish(&self, body: &Bytes) -> Result<(Output, Vec<Description>), Refusal> {
         let config = self.config();
         let document = Document::parse(body, config.limits.files_per_document)?;
-        let mut batch = self.batch();
+        let batch = self.batch();
         let published = async {
             let (mut edits, mut files) = (Vec::new(), Vec::new());
             for (index, part) in document.parts.iter().enumerate() {
@@ -24,10 +24,8 @@ impl Operation {
                 if part.inline().is_some() && chunked.any(|artifact| artifact.is_concatenated()) {
                     continue;
                 }
-                if let Some((record, output)) = self
-                    .publish_part(part, &mut batch)
-                    .await
-                    .map_err(|refusal| part.blame(refusal))?
+                if let Some((record, output)) =
+                    self.publish_part(part, &batch).await.map_err(|refusal| part.blame(refusal))?
                 {
                     files.push(record.describe(&config.listen, Some(&part.pointer)));
                     edits.push((part.node.range_in(document.root), output));
@@ -44,7 +42,7 @@ impl Operation {
     async fn publish_part(
         &self,
         part: &Part<'_>,
-        batch: &mut Batch,
+        batch: &Batch,
     ) -> Result<Option<(Record, Output)>, Refusal> {
         let config = self.config();
         let Some(file) = self.own_file(part).await? else { return Ok(None) };

@@ -19,8 +19,8 @@ impl Operation {
         let (root, scan) = offload_if_large(body.len(), || {
             Node::parse(body).map(|root| (root, Scan::new(root, min_size)))
         })?;
-        let mut batch = self.batch();
-        let stowed = self.store_files(&scan, root, &mut batch).await;
+        let batch = self.batch();
+        let stowed = self.store_files(&scan, root, &batch).await;
         let (swaps, records) = batch.settle(stowed).await?;
         let edits = offload_if_large(body.len(), || scan.edits(root, &mut swaps.into_iter()));
         let edits = edits.into_iter().map(|(range, text)| (range, Output::from(text))).collect();
@@ -31,7 +31,7 @@ impl Operation {
         &self,
         scan: &Scan,
         root: Node<'_>,
-        batch: &mut Batch,
+        batch: &Batch,
     ) -> Result<(Vec<Option<Swap>>, Vec<Record>), Refusal> {
         let mut files: Vec<_> = scan.files(root).into_iter().enumerate().collect();
         let mut swaps: Vec<Option<Swap>> = files.iter().map(|_| None).collect();

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Blocks;
 use super::socket::Busy;
+use crate::budget::Claim;
 use crate::config::HumanDuration;
 use crate::observe::Audit;
 use crate::refusal::{Code, Refusal};
@@ -61,7 +62,12 @@ pub enum Body {
     Stream(mpsc::Receiver<Option<Frame<Bytes>>>),
 }
 
-pub(super) fn finish(answer: Result<Reply, Refusal>, audit: Audit, busy: Busy) -> Response<Body> {
+/// `in_flight` is kept until the body has been handed over.
+pub(super) fn finish(
+    answer: Result<Reply, Refusal>,
+    audit: Audit,
+    in_flight: (Busy, Claim),
+) -> Response<Body> {
     let reply = answer.unwrap_or_else(|refusal| {
         audit.end(Err(&refusal));
         refusal.to_response(audit.id()).map(Payload::Bytes)
@@ -91,7 +97,7 @@ pub(super) fn finish(answer: Result<Reply, Refusal>, audit: Audit, busy: Busy) -
                     () = pump(frames, length, &sender, &audit) => {}
                     () = sender.closed() => {}
                 }
-                drop(busy);
+                drop(in_flight);
             });
             Body::Stream(receiver)
         }

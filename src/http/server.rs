@@ -9,18 +9,20 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{Method, Request};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug};
 
 use super::socket::Activity;
 use super::{Reply, Socket, Upload, reply};
+use crate::budget::{Budget, Category, Holder};
 use crate::observe::{Audit, Observer};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, root_cause};
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
@@ -29,6 +31,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 #[derive(Clone)]
 pub struct Server {
     pub observer: Arc<Observer>,
+    pub budget: Budget,
     /// Once cancelled, connections close as soon as their requests are answered.
     pub draining: CancellationToken,
 }
@@ -59,17 +62,23 @@ impl Server {
         H: Fn(Request<Upload>, Audit) -> F + Send + 'static,
         F: Future<Output = Result<Reply, Refusal>> + Send + 'static,
     {
-        let Self { observer, draining } = self;
+        let Self { observer, budget, draining } = self;
+        let memory = budget.memory(Category::Client, Holder::NONE);
         let watched = activity.clone();
         let service = service_fn(move |request: Request<Incoming>| {
             let (busy, audit) =
                 (activity.begin(), Audit::begin(&observer, request.method().clone()));
             // hyper leaves the body of a HEAD out only in HTTP/1.
             let is_bodiless = is_h2 && request.method() == Method::HEAD;
+            let span = tracing::debug_span!("request", id = audit.id());
+            let mut claim = memory.claim();
+            let admitted = claim.try_grow(cost(&request, is_h2));
+            let request = Upload::wrap(request, &busy);
             // Boxed, so that an idle connection does not carry the room for a request.
-            let answer = Box::pin(handler(Upload::wrap(request, &busy), audit.clone()));
+            let answer = admitted.map(|()| Box::pin(handler(request, audit.clone())));
             async move {
-                let mut response = reply::finish(answer.await, audit, busy);
+                let answer = async { answer?.await }.instrument(span).await;
+                let mut response = reply::finish(answer, audit, (busy, claim));
                 if is_bodiless {
                     *response.body_mut() = reply::Body::Bytes(None);
                 }
@@ -111,11 +120,21 @@ impl Server {
     }
 }
 
+/// The memory that a request takes before anything is done for it.
+fn cost(request: &Request<Incoming>, is_h2: bool) -> usize {
+    let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    // An HTTP/2 client may fill the stream's window whether or not we read.
+    let has_window = is_h2 && !request.body().is_end_stream();
+    let window = if has_window { STREAM_WINDOW as usize } else { 0 };
+    REQUEST_COST + target + fields.map(|length| length + FIELD_COST).sum::<usize>() + window
+}
+
 /// Runs a connection until it ends, dawdles over a request head, or has long been idle.
 ///
 /// hyper's own header timeout also runs between requests, so it would close idle connections as
 /// fast as slow ones.
-async fn drive<C: Future>(
+async fn drive<C: Future<Output = hyper::Result<()>>>(
     mut connection: Pin<Box<C>>,
     shut_down: fn(Pin<&mut C>),
     activity: Arc<Activity>,
@@ -132,7 +151,10 @@ async fn drive<C: Future>(
             is_draining = true;
             shut_down(connection.as_mut());
         }
-        if connection.as_mut().poll(cx).is_ready() {
+        if let Poll::Ready(ended) = connection.as_mut().poll(cx) {
+            if let Err(error) = ended {
+                debug!(%error, cause = root_cause(&error), "a client's connection failed");
+            }
             return Poll::Ready(());
         }
         // HTTP/2 sends pings and window updates between requests, so only its first head is timed.
@@ -145,6 +167,7 @@ async fn drive<C: Future>(
         }
         while timer.as_mut().poll(cx).is_ready() {
             if is_timing_head || !activity.take_signs_of_life() {
+                debug!(awaited_head = is_timing_head, "closing a client's silent connection");
                 return Poll::Ready(());
             }
             timer.as_mut().reset(Instant::now() + KEEP_ALIVE);
@@ -159,4 +182,8 @@ const KEEP_ALIVE: Duration = Duration::from_mins(2);
 /// Bounds a request head, and what is queued for a client that reads slowly.
 const MAX_BUFFER: usize = 128 << 10;
 const MAX_STREAMS: u32 = 128;
-const STREAM_WINDOW: u32 = 256 << 10;
+const STREAM_WINDOW: u32 = 128 << 10;
+/// Its future, its audit entry, and the few bytes that the spool holds without a claim.
+const REQUEST_COST: usize = 24 << 10;
+/// What a header map spends on a field besides its text.
+const FIELD_COST: usize = 128;

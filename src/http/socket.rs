@@ -16,12 +16,15 @@ use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Wire;
+use crate::budget::{Claim, Share};
 use crate::refusal::{Code, Refusal};
 
 pub struct Socket {
     wire: Wire,
     activity: Arc<Activity>,
     permit: ConnectionPermit,
+    /// What has been read of the next request's head.
+    head_length: usize,
     is_shut_down: bool,
     linger: Option<Pin<Box<Sleep>>>,
 }
@@ -32,6 +35,8 @@ pub struct ConnectionPermit {
     /// The limit that it is over, if any. Such a connection is served only to be told so.
     pub over_limit: Option<usize>,
     pub is_local: bool,
+    /// Of [`Socket::COST`], and more once a request's head is long.
+    pub memory: Claim,
     /// Keeps a drain waiting.
     pub _tracked: Option<TaskTrackerToken>,
 }
@@ -49,12 +54,16 @@ pub struct Activity {
 pub struct Busy(Arc<Activity>);
 
 impl Socket {
-    pub fn new(stream: TcpStream, permit: ConnectionPermit) -> Self {
+    /// The memory of a connection with TLS and small blocks.
+    pub const COST: usize = 32 << 10;
+
+    pub fn new(stream: TcpStream, permit: ConnectionPermit, buffers: Share) -> Self {
         permit.open.inc();
         Self {
-            wire: Wire::new(stream),
+            wire: Wire::new(stream, buffers),
             activity: Arc::default(),
             permit,
+            head_length: 0,
             is_shut_down: false,
             linger: None,
         }
@@ -97,6 +106,18 @@ impl Socket {
             }
             silence.as_mut().reset(Instant::now() + LINGER);
         }
+    }
+
+    fn note_head(&mut self, count: usize) -> io::Result<()> {
+        self.head_length =
+            count + if self.activity.is_awaiting_head() { self.head_length } else { 0 };
+        self.activity.await_head();
+        // hyper's buffer has grown to hold all this, and stays grown.
+        let is_long = self.head_length > Wire::SMALL_BLOCK && self.head_length > count;
+        if is_long && !self.permit.memory.try_resize(Self::COST + LONG_HEAD_COST) {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        Ok(())
     }
 
     fn wrote(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -162,8 +183,9 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.wire).poll_read(cx, buf))?;
-        if buf.filled().len() > before && self.activity.requests.load(Relaxed) == 0 {
-            self.activity.await_head();
+        let count = buf.filled().len() - before;
+        if count > 0 && self.activity.requests.load(Relaxed) == 0 {
+            self.note_head(count)?;
         }
         Poll::Ready(Ok(()))
     }
@@ -221,3 +243,4 @@ impl AsyncWrite for Socket {
 
 /// How long a client may be silent before we stop waiting for it to close.
 const LINGER: Duration = Duration::from_secs(2);
+const LONG_HEAD_COST: usize = 256 << 10;

@@ -1,8 +1,11 @@
-//! A TCP stream that reads in large blocks and owns no buffer while it is idle.
+//! A TCP stream that reads in blocks, and owns no buffer while it is idle.
 //!
 //! rustls asks its socket for 4 KiB at a time, which would cost a system call for each. A buffer
 //! for every connection would cost more memory than all the rest of it. So a connection borrows
 //! one for as long as it has unread bytes.
+//!
+//! Every buffer between here and the other side's socket grows to the size of these blocks. So
+//! they are small until the connection proves busy and the budget has room for large ones.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
@@ -13,15 +16,31 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
 
+use crate::budget::{Claim, Share};
+
 pub struct Wire {
     stream: TcpStream,
     ahead: Vec<u8>,
     consumed: usize,
+    buffers: Share,
+    /// Pays for large blocks, for as long as the connection lives.
+    large_blocks: Option<Claim>,
+    was_block_full: bool,
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, ahead: Vec::new(), consumed: 0 }
+    /// The least that a read takes from a socket that has as much.
+    pub const SMALL_BLOCK: usize = 16 << 10;
+
+    pub fn new(stream: TcpStream, buffers: Share) -> Self {
+        Self {
+            stream,
+            ahead: Vec::new(),
+            consumed: 0,
+            buffers,
+            large_blocks: None,
+            was_block_full: false,
+        }
     }
 
     /// Puts bytes back, to be read again before anything else.
@@ -51,22 +70,44 @@ impl Wire {
     fn release(&mut self) {
         let mut buffer = std::mem::take(&mut self.ahead);
         self.consumed = 0;
-        if buffer.capacity() == BLOCK {
+        if let Some(size) = BLOCK_SIZES.iter().position(|&size| size == buffer.capacity()) {
             buffer.clear();
-            SPARE
-                .with_borrow_mut(|spare| spare.extend((spare.len() < MAX_SPARE).then_some(buffer)));
+            SPARE.with_borrow_mut(|spare| {
+                let spare = &mut spare[size];
+                spare.extend((spare.len() < MAX_SPARE).then_some(buffer));
+            });
         }
     }
+
+    fn borrow_buffer(&self) -> Vec<u8> {
+        let size = usize::from(self.large_blocks.is_some());
+        let spare = SPARE.with_borrow_mut(|spare| spare[size].pop());
+        spare.unwrap_or_else(|| Vec::with_capacity(BLOCK_SIZES[size]))
+    }
+}
+
+/// Spends the task's cooperative budget. tokio alone would let it read 128 blocks in one turn.
+fn poll_end_turn(cx: &mut Context<'_>) -> Poll<()> {
+    for _ in 0..COOPERATIVE_BUDGET {
+        ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+    }
+    Poll::Ready(())
 }
 
 impl AsyncBufRead for Wire {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
         if this.ahead.is_empty() {
+            if std::mem::take(&mut this.was_block_full) {
+                if this.large_blocks.is_none() {
+                    this.large_blocks = this.buffers.try_claim(LARGE_BLOCKS_COST);
+                }
+                ready!(poll_end_turn(cx));
+            }
             ready!(this.stream.poll_read_ready(cx))?;
-            this.ahead =
-                SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BLOCK));
+            this.ahead = this.borrow_buffer();
             let read = poll_read_buf(Pin::new(&mut this.stream), cx, &mut this.ahead);
+            this.was_block_full = this.ahead.len() == this.ahead.capacity();
             if this.ahead.is_empty() {
                 this.release();
             }
@@ -131,9 +172,12 @@ impl AsyncWrite for Wire {
     }
 }
 
-const BLOCK: usize = 128 << 10;
+const BLOCK_SIZES: [usize; 2] = [Wire::SMALL_BLOCK, 128 << 10];
+/// A reader that stalls leaves up to eight blocks in the queues on the way to it.
+const LARGE_BLOCKS_COST: usize = 8 * BLOCK_SIZES[1];
 const MAX_SPARE: usize = 8;
+const COOPERATIVE_BUDGET: usize = 128;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<[Vec<Vec<u8>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
 }

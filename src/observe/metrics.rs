@@ -11,6 +11,7 @@ use prometheus_client::registry::Registry;
 
 pub struct Metrics {
     pub open_connections: Gauge,
+    pub memory_bytes: Gauge,
     pub spool_bytes: Gauge,
     pub(super) dropped_lines: Counter,
     requests: Family<Ending, Counter>,
@@ -41,6 +42,7 @@ impl Metrics {
     pub(super) fn new() -> Self {
         let mut metrics = Self {
             open_connections: Gauge::default(),
+            memory_bytes: Gauge::default(),
             spool_bytes: Gauge::default(),
             dropped_lines: Counter::default(),
             requests: Family::default(),
@@ -57,6 +59,11 @@ impl Metrics {
             "open_connections",
             "Connections from agents",
             metrics.open_connections.clone(),
+        );
+        registry.register(
+            "memory_bytes",
+            "Bytes charged to limits.memory",
+            metrics.memory_bytes.clone(),
         );
         registry.register(
             "spool_bytes",

@@ -8,7 +8,7 @@ use http::Method;
 use percent_encoding::percent_decode_str;
 
 use super::host::Reach;
-use super::{Action, Credential, Host, Mode, Origin, Rule, Scheme, Target};
+use super::{Action, Credential, Host, Mode, Origin, Rule, Scheme, Size, Target};
 use crate::refusal::{Code, Refusal};
 
 /// The rules in order, indexed by host so that a request's cost does not grow with their number.
@@ -62,6 +62,12 @@ impl Policy {
     /// `[policy]`, which also governs files that come from no host.
     pub fn fallback(&self) -> &Arc<Rule> {
         &self.fallback
+    }
+
+    /// The highest `max_size` of any rule.
+    pub fn largest_file(&self) -> Size {
+        let sizes = self.rules.iter().map(|rule| rule.settings.max_size);
+        sizes.fold(self.fallback.settings.max_size, Size::max)
     }
 
     pub fn rule_count(&self) -> usize {

@@ -11,6 +11,7 @@ use tokio::io::AsyncBufReadExt;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
+use tracing::debug;
 
 use super::hello::{self, Opening};
 use super::splice::{IdleTimer, splice};
@@ -67,9 +68,7 @@ impl Proxy {
 
     /// Serves a connection that a firewall redirected. Only the server name says where it goes.
     pub async fn serve_transparent(self: Arc<Self>, mut socket: Socket) {
-        let Ok(Ok(opening)) = timeout(Server::HEAD_TIMEOUT, hello::peek(&mut socket)).await else {
-            return;
-        };
+        let Some(opening) = in_time(hello::peek(&mut socket)).await else { return };
         let audit = Audit::begin(&self.server.observer, Method::CONNECT);
         let Opening::Tls(Some(host)) = opening else {
             let refusal = Refusal::new(
@@ -140,10 +139,7 @@ impl Proxy {
         let needs_hello = matches!(origin.host, Host::Name(_)) && !rule.settings.allow_http;
         let run = async {
             let opening = if needs_hello {
-                timeout(Server::HEAD_TIMEOUT, Box::pin(hello::peek(&mut socket)))
-                    .await
-                    .ok()?
-                    .ok()?
+                in_time(Box::pin(hello::peek(&mut socket))).await?
             } else {
                 // In some protocols the server speaks first.
                 let is_client_first = tokio::select! { biased; _ = socket.fill_buf() => true, _ = wire.fill_buf() => false };
@@ -186,22 +182,24 @@ impl Proxy {
         mut channel: Channel,
     ) -> Option<()> {
         let activity = socket.activity();
-        let serving =
-            if timeout(Server::HEAD_TIMEOUT, hello::is_tls(&mut socket)).await.ok()?.ok()? {
-                let handshake = Box::pin(timeout(
-                    Server::HEAD_TIMEOUT,
-                    self.handshake(socket, &origin, &mut channel),
-                ));
-                let stream = handshake.await.ok()??;
-                let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                channel.inside = Some(origin);
-                self.serve_http(stream, activity, is_h2, channel)
-            } else {
-                let is_h2 = socket.fill_buf().await.ok()?.starts_with(b"PRI * ");
-                origin.scheme = Scheme::Http;
-                channel.inside = Some(origin);
-                self.serve_http(socket, activity, is_h2, channel)
-            };
+        let serving = if in_time(hello::is_tls(&mut socket)).await? {
+            let handshake = Box::pin(timeout(
+                Server::HEAD_TIMEOUT,
+                self.handshake(socket, &origin, &mut channel),
+            ));
+            let stream = handshake
+                .await
+                .inspect_err(|_| debug!(%origin, "a client took too long over TLS"))
+                .ok()??;
+            let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            channel.inside = Some(origin);
+            self.serve_http(stream, activity, is_h2, channel)
+        } else {
+            let is_h2 = socket.fill_buf().await.ok()?.starts_with(b"PRI * ");
+            origin.scheme = Scheme::Http;
+            channel.inside = Some(origin);
+            self.serve_http(socket, activity, is_h2, channel)
+        };
         serving.await;
         Some(())
     }
@@ -256,9 +254,17 @@ impl Proxy {
     }
 }
 
+/// Waits for a client's first bytes. `None` if it fails or dawdles, which no audit line explains.
+async fn in_time<T>(read: impl Future<Output = io::Result<T>>) -> Option<T> {
+    let read = timeout(Server::HEAD_TIMEOUT, read).await.unwrap_or_else(|late| Err(late.into()));
+    read.inspect_err(|error| debug!(%error, "a client did not open its connection")).ok()
+}
+
 /// Takes the socket back from hyper once our 200 has been written.
 async fn take_back(upgrade: OnUpgrade) -> Option<Socket> {
-    let parts = upgrade.await.ok()?.downcast::<TokioIo<Socket>>().ok()?;
+    let upgraded =
+        upgrade.await.inspect_err(|error| debug!(%error, "a client left after its CONNECT"));
+    let parts = upgraded.ok()?.downcast::<TokioIo<Socket>>().ok()?;
     let mut socket = parts.io.into_inner();
     socket.unread(&parts.read_buf);
     Some(socket)

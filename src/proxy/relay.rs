@@ -9,6 +9,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
+use tracing::debug;
 
 use super::Proxy;
 use super::caller::Caller;
@@ -161,7 +162,10 @@ async fn websocket(
     idle: IdleTimer,
     audit: Audit,
 ) {
-    let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
+    let (client, origin) = match tokio::try_join!(client, origin) {
+        Ok(both) => both,
+        Err(error) => return debug!(%error, "a WebSocket failed to open"),
+    };
     let [mut client, mut origin] =
         [client, origin].map(|upgraded| BufReader::new(TokioIo::new(upgraded)));
     tokio::select! {

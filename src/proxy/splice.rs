@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{Instant, sleep_until};
+use tracing::debug;
 
 use super::pipe::KernelPipe;
 use crate::http::{Socket, Wire};
@@ -80,7 +81,7 @@ pub async fn splice(
     let (mut is_up_done, mut is_down_done) = (false, false);
     let (mut up_pipe, mut down_pipe) = (None, None);
     // Either side may end a stream with a reset. That is passed on, and is not our failure.
-    let _: io::Result<()> = poll_fn(|cx| {
+    let ended: io::Result<()> = poll_fn(|cx| {
         let (mut up, mut down) = (0, 0);
         // If the origin will take no more, it may still have an answer to give.
         is_up_done = is_up_done
@@ -102,6 +103,9 @@ pub async fn splice(
         if is_up_done && is_down_done { Poll::Ready(Ok(())) } else { Poll::Pending }
     })
     .await;
+    if let Err(error) = ended {
+        debug!(%error, "a tunnel was broken off");
+    }
 }
 
 enum Broken {
@@ -109,7 +113,7 @@ enum Broken {
     Sink(io::Error),
 }
 
-/// Copies, until a large block shows that a pipe would repay its two descriptors.
+/// Copies, until a full block shows that a pipe would repay its two descriptors.
 fn poll_copy(
     from: &mut impl Duplex,
     to: &mut impl Duplex,
@@ -124,7 +128,11 @@ fn poll_copy(
             if !ready!(pipe.poll_fill(source, cx)).map_err(Broken::Source)? {
                 break;
             }
-            ready!(pipe.poll_drain(sink, cx)).map_err(Broken::Sink)?
+            // `try_io` does not count against the task's turn, so a fast tunnel would never yield.
+            let turn = ready!(tokio::task::coop::poll_proceed(cx));
+            let written = ready!(pipe.poll_drain(sink, cx)).map_err(Broken::Sink)?;
+            turn.made_progress();
+            written
         } else {
             let Poll::Ready(block) = from.as_mut().poll_fill_buf(cx).map_err(Broken::Source)?
             else {
@@ -142,11 +150,9 @@ fn poll_copy(
             return Poll::Ready(Err(Broken::Sink(io::ErrorKind::WriteZero.into())));
         }
         *count += written as u64;
-        if written >= LARGE_BLOCK && pipe.is_none() && to.as_wire().is_some() {
+        if written >= Wire::SMALL_BLOCK && pipe.is_none() && to.as_wire().is_some() {
             *pipe = KernelPipe::open();
         }
     }
     to.poll_shutdown(cx).map_err(Broken::Sink)
 }
-
-const LARGE_BLOCK: usize = 32 << 10;

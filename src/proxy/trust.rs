@@ -46,28 +46,34 @@ impl TrustFiles {
         let all: Vec<_> =
             own.iter().chain(roots.0.iter().filter(|root| !own.contains(root))).collect();
         let wgetrc = format!("ca_certificate = {}\n", self.path(TrustFile::Bundle).display());
-        let write_all = || {
-            fs::create_dir_all(&self.folder)?;
-            self.write(TrustFile::Bundle, to_pem(&all).as_bytes())?;
-            self.write(TrustFile::JavaStore, &to_jks(&all))?;
-            self.write(TrustFile::Wgetrc, wgetrc.as_bytes())?;
-            self.write(TrustFile::Ca, to_pem(&all[..own.len()]).as_bytes())
-        };
-        write_all()
+        let files = [
+            (TrustFile::Bundle, to_pem(&all).into_bytes()),
+            (TrustFile::JavaStore, to_jks(&all)),
+            (TrustFile::Wgetrc, wgetrc.into_bytes()),
+            (TrustFile::Ca, to_pem(&all[..own.len()]).into_bytes()),
+        ];
+        self.replace(&files)
             .map_err(|error| cannot("write the trust files to", self.folder.display(), error))
     }
 
-    /// By renaming, so that a client never reads half a file.
-    fn write(&self, file: TrustFile, content: &[u8]) -> io::Result<()> {
-        let path = self.path(file);
-        if fs::read(&path).is_ok_and(|present| present == content) {
-            return Ok(());
+    /// Writes every file before it renames any, so that a failure leaves them all as they were,
+    /// and a client never reads half of one.
+    fn replace(&self, files: &[(TrustFile, Vec<u8>)]) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let mut staged = Vec::new();
+        for (file, content) in files {
+            let path = self.path(*file);
+            match fs::read(&path) {
+                Ok(present) if present == *content => continue,
+                Err(error) if error.kind() == io::ErrorKind::IsADirectory => return Err(error),
+                _ => {}
+            }
+            let mut new = tempfile::NamedTempFile::new_in(&self.folder)?;
+            new.write_all(content)?;
+            new.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            staged.push((new, path));
         }
-        let mut staged = tempfile::NamedTempFile::new_in(&self.folder)?;
-        staged.write_all(content)?;
-        staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        staged.persist(path)?;
-        Ok(())
+        staged.into_iter().try_for_each(|(new, path)| Ok(new.persist(path).map(drop)?))
     }
 }
 

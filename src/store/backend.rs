@@ -23,8 +23,9 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
+use crate::budget::{Budget, Category, Holder};
 use crate::config::Location;
-use crate::file::{Held, private_folder, read_blocks};
+use crate::file::{DiskFile, Held, private_folder};
 use crate::http::Blocks;
 use crate::observe::{cannot, notice};
 use crate::refusal::{Code, Refusal};
@@ -32,6 +33,7 @@ use crate::upstream::{Roots, named_endpoint_client};
 
 pub struct Backend {
     location: Location,
+    budget: Budget,
     bucket: Option<Arc<dyn ObjectStore>>,
     /// Set once the store's format has been checked.
     opened: OnceCell<Arc<dyn ObjectStore>>,
@@ -43,14 +45,19 @@ struct Format {
 }
 
 impl Backend {
-    pub fn new(location: &Location, roots: &Roots) -> io::Result<Self> {
+    pub fn new(location: &Location, roots: &Roots, budget: &Budget) -> io::Result<Self> {
         let bucket = match location {
             Location::Folder(_) => None,
             Location::S3 { bucket, prefix } => {
                 Some(s3(bucket, prefix, roots).map_err(|error| cannot("use", location, error))?)
             }
         };
-        Ok(Self { location: location.clone(), bucket, opened: OnceCell::new() })
+        Ok(Self {
+            location: location.clone(),
+            budget: budget.clone(),
+            bucket,
+            opened: OnceCell::new(),
+        })
     }
 
     pub fn is_local(&self) -> bool {
@@ -121,7 +128,8 @@ impl Backend {
         let location = self.location.clone();
         Ok(Some(match found.payload {
             // The library's own stream reads a file 8 KiB at a time.
-            GetResultPayload::File(file, _) => read_blocks(file.into(), range)
+            GetResultPayload::File(file, _) => DiskFile::new(file)
+                .blocks(range, &self.budget.memory(Category::Buffer, Holder::of("store")))
                 .map_err(move |error| refuse(&location, &error))
                 .boxed(),
             GetResultPayload::Stream(blocks) => {

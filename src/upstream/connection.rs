@@ -10,8 +10,11 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tracing::debug;
 
+use super::interim::{self, InterimGuard};
 use super::{Outgoing, RequestBody};
+use crate::refusal::root_cause;
 
 /// Which HTTP a request can be sent in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +24,14 @@ pub enum HttpVersion {
     Http1,
     /// For gRPC without TLS, where there is no ALPN to settle it.
     Http2,
+}
+
+/// What a request needs of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Protocol {
+    pub version: HttpVersion,
+    /// Each stream's, if the origin chooses HTTP/2.
+    pub window: u32,
 }
 
 pub enum Connection {
@@ -36,24 +47,26 @@ pub struct SendError {
 }
 
 impl Connection {
-    pub async fn start<S>(stream: S, is_h2: bool) -> hyper::Result<Self>
+    pub async fn start<S>(stream: S, is_h2: bool, window: u32) -> hyper::Result<Self>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        let io = TokioIo::new(stream);
         if is_h2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             // The connection's window covers every stream's, so that one stalled reader stalls no other.
-            builder.initial_stream_window_size(STREAM_WINDOW);
-            builder.initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32);
+            builder.initial_stream_window_size(window);
+            builder.initial_connection_window_size(window * MAX_STREAMS as u32);
             builder.max_header_list_size(64 << 10);
-            let (sender, connection) = builder.handshake(io).await?;
-            tokio::spawn(connection);
+            let (sender, connection) =
+                builder.handshake(TokioIo::new(InterimGuard::new(stream))).await?;
+            tokio::spawn(drive(connection));
             Ok(Self::Http2(sender, Arc::new(())))
         } else {
-            let (sender, connection) =
-                http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(io).await?;
-            tokio::spawn(connection.with_upgrades());
+            let (sender, connection) = http1::Builder::new()
+                .max_buf_size(MAX_BUFFER)
+                .handshake(TokioIo::new(stream))
+                .await?;
+            tokio::spawn(drive(connection.with_upgrades()));
             Ok(Self::Http1(sender))
         }
     }
@@ -63,11 +76,18 @@ impl Connection {
         outgoing: &mut Outgoing<'_>,
     ) -> Result<Response<Incoming>, SendError> {
         let had_body = outgoing.body.is_some();
-        let request = self
+        let mut request = self
             .request(outgoing)
             .map_err(|error| SendError { cause: error.into(), is_unsent: false })?;
         let answer = match self {
-            Self::Http1(sender) => sender.try_send_request(request).await,
+            Self::Http1(sender) => {
+                let flood = interim::flood_in_http1(&mut request);
+                tokio::select! {
+                    biased;
+                    cause = flood => return Err(SendError { cause: cause.into(), is_unsent: false }),
+                    answer = sender.try_send_request(request) => answer,
+                }
+            }
             Self::Http2(sender, _) => Box::pin(sender.try_send_request(request)).await,
         };
         answer.map_err(|mut error| {
@@ -118,6 +138,12 @@ impl Connection {
     }
 }
 
+async fn drive(connection: impl Future<Output = hyper::Result<()>>) {
+    if let Err(error) = connection.await {
+        debug!(%error, cause = root_cause(&error), "a connection to an origin failed");
+    }
+}
+
 /// HTTP/2 clients split `Cookie`, and HTTP/1 allows only one (RFC 9113, section 8.2.3).
 fn join_cookies(headers: &mut HeaderMap) -> http::Result<()> {
     let crumbs: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
@@ -130,6 +156,8 @@ fn join_cookies(headers: &mut HeaderMap) -> http::Result<()> {
 
 /// Bounds an origin's response head, and the blocks that a body arrives in.
 const MAX_BUFFER: usize = 128 << 10;
-const STREAM_WINDOW: u32 = 1 << 20;
+pub const LARGE_WINDOW: u32 = 1 << 20;
+/// The least that HTTP/2 starts with.
+pub const SMALL_WINDOW: u32 = 65_535;
 /// Below the 100 that origins allow, so that long streams never make a request queue.
 const MAX_STREAMS: usize = 64;

@@ -9,7 +9,9 @@ use nix::errno::Errno;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tracing::debug;
 
+use crate::budget::Share;
 use crate::config::UpstreamProxy;
 use crate::http::Wire;
 use crate::policy::{Origin, Vetted};
@@ -20,17 +22,21 @@ pub async fn race(
     origin: &Origin,
     addresses: &[Vetted],
     via: Option<&UpstreamProxy>,
+    buffers: &Share,
 ) -> Result<(Wire, Vetted), Refusal> {
     let mut waiting = interleaved(addresses).into_iter();
     let mut attempts = FuturesUnordered::new();
     let mut failure = Refusal::new(Code::ConnectFailed, format!("{} has no address", origin.host));
     loop {
         attempts.extend(
-            waiting.next().map(|address| async move { (dial(address, via).await, address) }),
+            waiting
+                .next()
+                .map(|address| async move { (dial(address, via, buffers).await, address) }),
         );
         match timeout(HEAD_START, attempts.next()).await {
             Ok(Some((Ok(wire), address))) => return Ok((wire, address)),
             Ok(Some((Err(error), address))) => {
+                debug!(%origin, address = %address.socket(), %error, "cannot connect");
                 failure = refuse(origin, &error, via).address(address.socket().ip())
             }
             Ok(None) => return Err(failure),
@@ -39,7 +45,7 @@ pub async fn race(
     }
 }
 
-async fn dial(address: Vetted, via: Option<&UpstreamProxy>) -> io::Result<Wire> {
+async fn dial(address: Vetted, via: Option<&UpstreamProxy>, buffers: &Share) -> io::Result<Wire> {
     let stream = match via {
         #[expect(clippy::disallowed_methods, reason = "this is the dialler")]
         None => TcpStream::connect(address.socket()).await?,
@@ -47,7 +53,7 @@ async fn dial(address: Vetted, via: Option<&UpstreamProxy>) -> io::Result<Wire> 
         Some(proxy) => TcpStream::connect((proxy.origin.host.bare(), proxy.origin.port)).await?,
     };
     stream.set_nodelay(true)?;
-    let mut wire = Wire::new(stream);
+    let mut wire = Wire::new(stream, buffers.clone());
     if let Some(proxy) = via {
         ask_proxy(&mut wire, address, proxy).await?;
     }

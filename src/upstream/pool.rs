@@ -12,7 +12,8 @@ use http::Response;
 use hyper::body::Incoming;
 
 use super::Outgoing;
-use super::connection::{Connection, HttpVersion, SendError};
+use super::connection::{Connection, Protocol, SendError};
+use crate::budget::{Budget, Category, Claim, Holder};
 use crate::policy::{Origin, Vetted};
 use crate::sync::lock;
 
@@ -20,11 +21,13 @@ use crate::sync::lock;
 pub struct Key {
     pub origin: Origin,
     pub address: Vetted,
-    pub version: HttpVersion,
+    pub protocol: Protocol,
 }
 
-#[derive(Default)]
-pub struct Pool(Mutex<IdleConnections>);
+pub struct Pool {
+    idle: Mutex<IdleConnections>,
+    budget: Budget,
+}
 
 #[derive(Default)]
 struct IdleConnections {
@@ -36,6 +39,7 @@ struct Idle {
     connection: Connection,
     /// Sweeps since it was last used.
     age: u8,
+    _memory: Claim,
 }
 
 /// A connection in use. An HTTP/1 one goes back to the pool on drop; an HTTP/2 one never left.
@@ -46,8 +50,8 @@ pub struct Lease {
 }
 
 impl Pool {
-    pub fn new() -> Arc<Self> {
-        let pool = Arc::new(Self::default());
+    pub fn new(budget: &Budget) -> Arc<Self> {
+        let pool = Arc::new(Self { idle: Mutex::default(), budget: budget.clone() });
         let weak = Arc::downgrade(&pool);
         tokio::spawn(async move {
             while weak.upgrade().map(|pool| pool.sweep()).is_some() {
@@ -61,11 +65,11 @@ impl Pool {
         self: &Arc<Self>,
         origin: &Origin,
         addresses: &[Vetted],
-        version: HttpVersion,
+        protocol: Protocol,
     ) -> Option<Lease> {
-        let IdleConnections { by_key, count } = &mut *lock(&self.0);
+        let IdleConnections { by_key, count } = &mut *lock(&self.idle);
         addresses.iter().find_map(|&address| {
-            let key = Key { origin: origin.clone(), address, version };
+            let key = Key { origin: origin.clone(), address, protocol };
             let list = by_key.get_mut(&key)?;
             // The most recently used first, so that the rest can age out.
             let connection = (0..list.len()).rev().find_map(|at| match &list[at].connection {
@@ -93,15 +97,17 @@ impl Pool {
     }
 
     fn put(&self, key: &Key, connection: Connection) {
-        let mut idle = lock(&self.0);
+        let buffers = self.budget.memory(Category::Buffer, Holder::of("idle connections"));
+        let Some(_memory) = buffers.try_claim(IDLE_COST) else { return };
+        let mut idle = lock(&self.idle);
         if idle.count < MAX_IDLE && !connection.is_closed() {
             idle.count += 1;
-            idle.by_key.entry(key.clone()).or_default().push(Idle { connection, age: 0 });
+            idle.by_key.entry(key.clone()).or_default().push(Idle { connection, age: 0, _memory });
         }
     }
 
     fn sweep(&self) {
-        let mut idle = lock(&self.0);
+        let mut idle = lock(&self.idle);
         idle.by_key.retain(|_, list| {
             list.iter_mut().for_each(|idle| idle.age += 1);
             list.retain(|idle| idle.age <= MAX_AGE && !idle.connection.is_closed());
@@ -116,9 +122,13 @@ impl Lease {
     /// given every later request.
     pub fn evict(&self) {
         if let (Some(Connection::Http2(..)), Some(pool)) = (&self.connection, self.pool.upgrade()) {
-            let mut idle = lock(&pool.0);
+            let mut idle = lock(&pool.idle);
             idle.count -= idle.by_key.remove(&self.key).map_or(0, |list| list.len());
         }
+    }
+
+    pub fn is_http2(&self) -> bool {
+        matches!(self.connection, Some(Connection::Http2(..)))
     }
 
     pub fn address(&self) -> IpAddr {
@@ -153,3 +163,4 @@ const SWEEP: Duration = Duration::from_secs(5);
 /// An idle connection is closed after 25 to 30 s, sooner than most origins would close it.
 const MAX_AGE: u8 = 5;
 const MAX_IDLE: usize = 1024;
+const IDLE_COST: usize = 48 << 10;

@@ -15,6 +15,7 @@ use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::{TokioResolver, system_conf};
 use tokio::time::timeout;
+use tracing::debug;
 
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
@@ -65,6 +66,7 @@ impl Resolver {
         let answer = Box::pin(timeout(limit, self.ask(name))).await;
         let answer =
             answer.unwrap_or(Err(NetError::Timeout)).map_err(|error| refuse(name, &error))?;
+        debug!(%name, addresses = ?answer.addresses, "resolved");
         if answer.addresses.is_empty() {
             return Err(no_address(name));
         }

@@ -75,22 +75,25 @@ impl Connector {
     }
 
     /// Also says whether the origin chose HTTP/2.
-    pub async fn connect(
+    pub fn connect(
         &self,
         origin: &Origin,
         wire: Wire,
         offer_h2: bool,
-    ) -> Result<(TlsStream<Wire>, bool), Refusal> {
-        let refuse = |cause: String| {
-            Refusal::new(Code::TlsError, format!("TLS with {} failed: {cause}", origin.host))
-        };
-        let name =
-            ServerName::try_from(origin.host.bare()).map_err(|error| refuse(error.to_string()))?;
-        let connector = if offer_h2 { &self.any } else { &self.http1 };
-        let stream =
-            connector.connect(name, wire).await.map_err(|error| refuse(error.to_string()))?;
-        let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok((stream, is_h2))
+    ) -> impl Future<Output = Result<(TlsStream<Wire>, bool), Refusal>> + use<> {
+        let connector = if offer_h2 { self.any.clone() } else { self.http1.clone() };
+        let host = origin.host.clone();
+        async move {
+            let refuse = |cause: String| {
+                Refusal::new(Code::TlsError, format!("TLS with {host} failed: {cause}"))
+            };
+            let name =
+                ServerName::try_from(host.bare()).map_err(|error| refuse(error.to_string()))?;
+            let stream =
+                connector.connect(name, wire).await.map_err(|error| refuse(error.to_string()))?;
+            let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            Ok((stream, is_h2))
+        }
     }
 }
 

@@ -1,0 +1,149 @@
+//! Threads for long computations, which would otherwise hold up every connection.
+//!
+//! The pool polls a future, and has a thread only while it does. So work that also waits for the
+//! network, as decoding does, takes no thread while it waits.
+
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Notify;
+
+use super::{Category, Holder, Ledger};
+
+#[derive(Clone)]
+pub struct ComputePool(Ledger);
+
+struct Wakeup(Notify);
+
+impl ComputePool {
+    pub(super) fn new() -> Self {
+        Self(Ledger::new("threads", THREADS as u64, Gauge::default()))
+    }
+
+    /// Runs `work` on the pool. Dropping the result stops it at its next `await`.
+    pub async fn offload<F>(&self, holder: Holder, work: F) -> F::Output
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let (mut work, wakeup) = (Box::pin(work), Arc::new(Wakeup(Notify::new())));
+        let threads = self.0.share(Category::Compute, holder);
+        loop {
+            let mut thread = threads.claim();
+            thread.queue_for(1).await;
+            let (runtime, waker) = (Handle::current(), Waker::from(wakeup.clone()));
+            let polling = POOL.spawn_blocking(move || {
+                // Its sockets, timers and tasks belong to the runtime that it came from.
+                let (_runtime, _thread) = (runtime.enter(), thread);
+                match work.as_mut().poll(&mut Context::from_waker(&waker)) {
+                    Poll::Ready(output) => Ok(output),
+                    Poll::Pending => Err(work),
+                }
+            });
+            work = match polling.await {
+                Ok(Ok(output)) => return output,
+                Ok(Err(unfinished)) => unfinished,
+                // The pool never shuts down, so this is a panic.
+                Err(error) => std::panic::resume_unwind(error.into_panic()),
+            };
+            wakeup.0.notified().await;
+        }
+    }
+
+    /// For work on a document of `size` bytes. A small one costs less than a change of threads.
+    pub async fn offload_if_large<F>(&self, size: usize, work: F) -> F::Output
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        match size {
+            ..=SMALL_DOCUMENT => Box::pin(work).await,
+            _ => Box::pin(self.offload(Holder::for_document(size as u64), work)).await,
+        }
+    }
+
+    /// Computes each item on the pool.
+    pub fn offload_stream<T: Send + 'static>(
+        &self,
+        holder: Holder,
+        items: BoxStream<'static, T>,
+    ) -> BoxStream<'static, T> {
+        let next = move |(pool, mut items): (Self, BoxStream<'static, T>)| async move {
+            let (item, items) =
+                pool.offload(holder, async move { (items.next().await, items) }).await;
+            Some((item?, (pool, items)))
+        };
+        stream::unfold((self.clone(), items), next).boxed()
+    }
+}
+
+impl Wake for Wakeup {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+/// A runtime that is used only for its blocking threads, which start on demand and end when idle.
+static POOL: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_current_thread();
+    builder.max_blocking_threads(THREADS).thread_name("compute");
+    // Connections come first. Only Linux gives each thread a priority of its own.
+    #[cfg(target_os = "linux")]
+    builder.on_thread_start(|| _ = rustix::process::nice(NICENESS));
+    builder.build().expect("a runtime with no drivers makes no system call that could fail")
+});
+
+/// More than a sidecar has cores, so that short work finds a thread while long work has some.
+const THREADS: usize = 8;
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 5;
+const SMALL_DOCUMENT: usize = 16 << 10;
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_holder_gets_a_quarter_of_the_threads_and_another_is_served_meanwhile() {
+        let (pool, (started, mut starts)) = (ComputePool::new(), unbounded_channel());
+        let (releases, tasks): (Vec<_>, Vec<_>) = (0..THREADS)
+            .map(|_| {
+                let (pool, started, (release, released)) =
+                    (pool.clone(), started.clone(), mpsc::channel::<()>());
+                let work = async move {
+                    started.send(()).unwrap();
+                    _ = released.recv();
+                };
+                (release, tokio::spawn(async move { pool.offload(Holder::of("busy"), work).await }))
+            })
+            .unzip();
+        for _ in 0..THREADS / 4 {
+            starts.recv().await;
+        }
+        let name = async { std::thread::current().name().map(str::to_owned) };
+        assert_eq!(pool.offload(Holder::of("other"), name).await.as_deref(), Some("compute"));
+        assert!(starts.is_empty());
+
+        drop(releases);
+        futures_util::future::try_join_all(tasks).await.unwrap();
+        assert_eq!(starts.len(), THREADS - THREADS / 4);
+    }
+
+    #[tokio::test]
+    async fn work_that_waits_has_no_thread() {
+        let (pool, holder) = (ComputePool::new(), Holder::of("one"));
+        let all_started = Arc::new(tokio::sync::Barrier::new(4 * THREADS));
+        let waits = (0..4 * THREADS).map(|_| {
+            let all_started = all_started.clone();
+            pool.offload(holder, async move { all_started.wait().await.is_leader() })
+        });
+        let leaders = futures_util::future::join_all(waits).await;
+        assert_eq!(leaders.into_iter().filter(|is_leader| *is_leader).count(), 1);
+    }
+}
