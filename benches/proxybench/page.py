@@ -30,17 +30,6 @@ def write(results: Sequence[Result], conditions: str) -> None:
 
 def conditions(options: Options) -> str:
     """Call it before the run, while the load average is still that of other programs."""
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"model name\s*: (.*)", cpuinfo)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    machine = [
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
-        + (" (virtual)" if "hypervisor" in cpuinfo else ""),
-        f"{'with' if re.search(r'sha_ni|sha2', cpuinfo) else 'without'} SHA instructions",
-        f"{memory:.0f} GiB",
-        f"Linux {platform.release().partition('-')[0]}",
-        f"load average {os.getloadavg()[0]:.1f} at the start",
-    ]
     programs = [
         f"fetchgate {version(options.binary, '--version')}",
         f"Squid {version('squid', '-v')}",
@@ -48,10 +37,25 @@ def conditions(options: Options) -> str:
         f"OpenSSL {version('openssl', 'version')}",
     ]
     return (
-        f"Measured on {', '.join(machine)}.\n{', '.join(programs)}.\n"
+        f"Measured on {machine()}.\n{', '.join(programs)}.\n"
         f"Rounds: {options.rounds}, of {options.seconds:g} s for each proxy."
         " Figures are medians, with the lowest and highest round in brackets."
     )
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", cpuinfo)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    facts = [
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
+        + (" (virtual)" if "hypervisor" in cpuinfo else ""),
+        f"{'with' if re.search(r'sha_ni|sha2', cpuinfo) else 'without'} SHA instructions",
+        f"{memory:.0f} GiB",
+        f"Linux {platform.release().partition('-')[0]}",
+        f"load average {os.getloadavg()[0]:.1f} at the start",
+    ]
+    return ", ".join(facts)
 
 
 def version(*command: str) -> str:

@@ -56,13 +56,17 @@ class Rig:
         return self.files[size]
 
     def configure(self, template: str, folder: Path, **values: object) -> str:
-        """Fills in a file of benches/config, and says where it went."""
-        values |= {"rig": self.folder, "folder": folder}
-        text = (TEMPLATES / template).read_text()
-        folder.mkdir(exist_ok=True)
-        path = folder / template
-        path.write_text(re.sub(r"\{\{(\w+)\}\}", lambda name: str(values[name[1]]), text))
-        return str(path)
+        return configure(template, folder, rig=self.folder, **values)
+
+
+def configure(template: str, folder: Path, **values: object) -> str:
+    """Fills in a file of benches/config, and says where it went."""
+    values |= {"folder": folder}
+    text = (TEMPLATES / template).read_text()
+    folder.mkdir(exist_ok=True)
+    path = folder / template
+    path.write_text(re.sub(r"\{\{(\w+)\}\}", lambda name: str(values[name[1]]), text))
+    return str(path)
 
 
 @contextmanager

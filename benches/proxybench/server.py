@@ -14,13 +14,15 @@ PATIENCE = 60
 class Server:
     """Listens on `port` by the time that it has been constructed."""
 
-    def __init__(self, command: list[str], folder: Path, port: int) -> None:
+    def __init__(
+        self, command: list[str], folder: Path, port: int, own_session: bool = True
+    ) -> None:
         self.output = folder / "output.txt"
         with self.output.open("wb") as output:
             self.started = time.perf_counter()
             # In a session of its own, so that Ctrl-C reaches it only through `stop`.
             self.process = subprocess.Popen(
-                command, cwd=folder, stdout=output, stderr=output, start_new_session=True
+                command, cwd=folder, stdout=output, stderr=output, start_new_session=own_session
             )
         try:
             self.await_listener(port)
