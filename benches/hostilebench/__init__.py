@@ -1,0 +1,1 @@
+"""Sets hostile origins and callers against fetchgate. `benches/hostile` starts it."""
