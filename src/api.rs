@@ -10,18 +10,15 @@ mod route;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request};
 
-use crate::budget::Claim;
 use crate::config::Config;
-use crate::file::Spool;
 use crate::gateway::{Caller, Operation};
 use crate::http::{Reply, Upload};
 use crate::observe::Audit;
-use crate::policy::{Host, Size, Target};
+use crate::policy::{Expectation, Host, Size, Target};
 use crate::proxy::{self, ApiCall, TrustFile};
 use crate::refusal::{Code, Refusal};
 pub use answer::plain;
@@ -35,7 +32,6 @@ pub struct Api;
 struct Context<'a> {
     operation: Operation,
     config: &'a Config,
-    spool: &'a Spool,
     audit: &'a Audit,
     headers: &'a HeaderMap,
     query: Query,
@@ -54,6 +50,11 @@ impl Api {
             _ => client.map_err(challenge)?,
         };
         let query = Query::parse(head.uri.query().unwrap_or_default(), route.parameters())?;
+        let expect = Expectation::from_headers(&head.headers)?;
+        if !expect.is_empty() && !route.carries_a_file() {
+            return Err(Refusal::new(Code::InvalidRequest, "this route does not read Fetchgate-Sha256, -Size or -Type")
+                .hint("Leave them out. In a document, state sha256 and size in a part's metadata, and the type as its media type."));
+        }
         let mut authorization = head.headers.get("fetchgate-authorization").cloned();
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
         let caller = Caller {
@@ -66,15 +67,16 @@ impl Api {
         let context = Context {
             operation: generation.gateway.begin(caller, audit.clone())?,
             config,
-            spool: &generation.gateway.fetcher.spool,
             audit: &audit,
             headers: &head.headers,
             query,
         };
         match route {
             Route::Health => Ok(plain("ok\n")),
-            Route::Ca => answer::trust_file(&generation.trust.path(TrustFile::Ca)).await,
-            Route::Bundle => answer::trust_file(&generation.trust.path(TrustFile::Bundle)).await,
+            Route::Ca => answer::trust_file(&generation.trust.path(TrustFile::Ca), expect).await,
+            Route::Bundle => {
+                answer::trust_file(&generation.trust.path(TrustFile::Bundle), expect).await
+            }
             Route::Limits => Ok(answer::limits(config)),
             Route::Fetch => context.fetch(body).await,
             Route::Ingest => context.ingest(body).await,
@@ -82,8 +84,8 @@ impl Api {
             Route::Stow => context.stow(body).await,
             Route::Expand => context.expand(body).await,
             Route::Uploads => context.offer_upload(body).await,
-            Route::Put => context.put(body).await,
-            Route::Get(id) => context.get(id, &head.method).await,
+            Route::Put => context.put(body, expect).await,
+            Route::Get(id) => context.get(id, &head.method, expect).await,
             Route::Delete(id) => context.delete(id).await,
             Route::Chunks(id) => context.chunks(id, body).await,
         }
@@ -101,35 +103,9 @@ impl proxy::Api for Api {
 }
 
 impl Context<'_> {
-    /// The whole body in memory. It counts against the spool until its last slice is dropped.
     async fn read(&self, body: Upload, limit: Size) -> Result<Bytes, Refusal> {
-        struct Claimed(Vec<u8>, Claim);
-
-        impl AsRef<[u8]> for Claimed {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
-
-        let check = |size: u64| match size > limit.0 {
-            true => Err(Refusal::new(
-                Code::RequestTooLarge,
-                format!("the body is over the limit of {limit}"),
-            )),
-            false => Ok(()),
-        };
-        let length = body.length().unwrap_or_default();
-        check(length)?;
-        let mut read = Claimed(Vec::new(), self.spool.claim());
-        read.1.try_grow(length as usize)?;
-        read.0.reserve_exact(length as usize);
-        let mut blocks = body.into_blocks(&self.config.policy.fallback().settings);
-        while let Some(block) = blocks.try_next().await? {
-            check((read.0.len() + block.len()) as u64)?;
-            read.1.try_grow(if length == 0 { block.len() } else { 0 })?;
-            read.0.extend_from_slice(&block);
-        }
-        Ok(Bytes::from_owner(read))
+        let (length, settings) = (body.length(), &self.config.policy.fallback().settings);
+        self.operation.receive_document(body.into_blocks(settings), length, limit).await
     }
 
     /// How long the caller may take to read an answer.

@@ -4,6 +4,7 @@
 mod category;
 mod compute;
 mod ledger;
+mod meter;
 
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -12,6 +13,7 @@ pub use category::{Category, Holder};
 pub use compute::ComputePool;
 use ledger::Ledger;
 pub use ledger::{Claim, Share};
+pub use meter::Meter;
 
 /// One for the whole process. A reload changes its limits, and keeps what is charged.
 #[derive(Clone)]
@@ -24,6 +26,13 @@ pub struct Budget {
 impl Budget {
     pub fn new(limits: &Limits) -> Self {
         Self::with_gauges(limits, Gauge::default(), Gauge::default())
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub fn for_tests() -> Self {
+        let [memory, spool] =
+            ["memory", "spool"].map(|name| Ledger::new(name, 1 << 30, Gauge::default()));
+        Self { memory, spool, pool: ComputePool::new() }
     }
 
     /// The gauges show how much of the memory and the spool is charged.
@@ -47,9 +56,4 @@ impl Budget {
     pub fn spool(&self, category: Category) -> Share {
         self.spool.share(category, Holder::NONE)
     }
-}
-
-/// Runs `work` over `size` bytes. If that is long, another thread takes over the event loop.
-pub fn offload_if_large<T>(size: usize, work: impl FnOnce() -> T) -> T {
-    if size > 256 << 10 { tokio::task::block_in_place(work) } else { work() }
 }

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a target reports a finding")]
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use base64::prelude::*;
 use futures_util::FutureExt;
@@ -16,10 +17,12 @@ use tokio::io::BufReader;
 use url::Url;
 
 use crate::a2a::{Content, Document};
+use crate::budget::{Budget, Meter};
 use crate::config::A2a;
 use crate::handles::{Scan, Swap};
-use crate::json::{Base64, Node, Object};
-use crate::mcp::{Events, Frame, Skeleton, read_line};
+use crate::http::{EventReader, write_event};
+use crate::json::{Base64, Node, Object, quote};
+use crate::mcp::{Frame, Inbox, Skeleton};
 use crate::policy::{
     Digest, Expectation, Host, HostPattern, Label, MediaType, SNIFF_LEN, Size, Target,
     effective_type, explain_failure, has_signature, is_signed,
@@ -176,7 +179,7 @@ pub fn documents(input: &[u8]) {
     root.walk(&mut |_, node| {
         walked.push(node.range_in(root));
         let mut keys = HashSet::new();
-        repeats_a_key |= !node.members().all(|(key, _)| keys.insert(key));
+        repeats_a_key |= !node.entries().all(|(key, _)| keys.insert(key.as_str()));
         reads_alike_in_pieces(node);
     });
     assert!(descend(root).iter().map(|node| node.range_in(root)).eq(walked));
@@ -184,7 +187,7 @@ pub fn documents(input: &[u8]) {
     files_are_swapped(root);
     let redacted = redact(root, MIN_FILE).unwrap();
     assert_json(&redacted);
-    if let Ok(document) = Document::read(root, 64) {
+    if let Ok(document) = Document::read(root, 64, &mut Meter::unlimited()) {
         parts_are_in_place(&document, tree.filter(|_| !repeats_a_key));
         parts_are_redacted(&document, &redacted);
     }
@@ -194,14 +197,16 @@ fn to_tree(node: Node) -> Value {
     match node.as_str() {
         Some(text) => text.into(),
         None if node.is_array() => node.items().map(to_tree).collect(),
-        None if node.is_object() => node.members().map(|(key, to)| (key, to_tree(to))).collect(),
+        None if node.is_object() => {
+            node.entries().map(|(key, to)| (key.as_str().unwrap(), to_tree(to))).collect()
+        }
         None => tree_of(node.text()).unwrap(),
     }
 }
 
 /// Every value, children before their parent.
 fn descend(node: Node) -> Vec<Node> {
-    let children = node.items().chain(node.members().map(|(_, value)| value));
+    let children = node.items().chain(node.entries().map(|(_, value)| value));
     children.flat_map(descend).chain([node]).collect()
 }
 
@@ -222,7 +227,7 @@ fn reads_alike_in_pieces(string: Node) {
 }
 
 fn files_are_swapped(root: Node) {
-    let scan = Scan::new(root, MIN_FILE);
+    let scan = Scan::new(root, MIN_FILE, &mut Meter::unlimited()).unwrap();
     let count = scan.files(root).len();
     let handle = FileId::parse(&"a".repeat(25)).unwrap().handle();
     assert_eq!(scan.rewrite(root, (0..count).map(|_| None).collect()), None);
@@ -232,7 +237,11 @@ fn files_are_swapped(root: Node) {
         assert_eq!(swapped.is_some(), count > 0);
         let Some(swapped) = swapped else { continue };
         let swapped = Node::parse(swapped.as_bytes()).unwrap();
-        assert!(Scan::new(swapped, MIN_FILE).is_empty(), "a file is left in {}", swapped.text());
+        assert!(
+            Scan::new(swapped, MIN_FILE, &mut Meter::unlimited()).unwrap().is_empty(),
+            "a file is left in {}",
+            swapped.text()
+        );
     }
 }
 
@@ -252,12 +261,12 @@ fn parts_are_in_place(document: &Document, tree: Option<Value>) {
         if let Err(refusal) = part.declared(&a2a) {
             assert_eq!(part.blame(refusal).pointer.as_ref(), Some(&part.pointer));
         }
-        assert_json(&part.emptied(part.metadata()));
+        assert_json(&part.emptied(part.metadata()).to_string());
     }
 }
 
 fn parts_are_redacted(before: &Document, redacted: &str) {
-    let after = Document::read(Node::trusted(redacted), 64).unwrap();
+    let after = Document::read(Node::trusted(redacted), 64, &mut Meter::unlimited()).unwrap();
     assert_eq!(after.parts.len(), before.parts.len());
     for content in after.parts.iter().flat_map(|part| Content::all_in(part.node)) {
         let text = content.string().as_str().unwrap();
@@ -270,27 +279,30 @@ fn parts_are_redacted(before: &Document, redacted: &str) {
 
 /// What an MCP server sends, read both as lines and as server-sent events.
 pub fn framing(input: &[u8]) {
-    for limit in [Size(48), Size::kib(64)] {
-        let framed = |bytes: &[u8]| {
-            let mut frame = Frame::default();
-            frame.push(bytes, limit);
+    for limit in [48, 16 << 10] {
+        let framed = |line: &[u8]| {
+            let frame = Frame::Whole(line.to_vec());
+            let frame = if line.len() > limit { frame.drop_bytes(String::new()) } else { frame };
             Some(frame).filter(|frame| !frame.is_blank()).map(Seen::from)
         };
         let lines: Vec<_> = input.split(|&byte| byte == b'\n').filter_map(framed).collect();
-        let events = read_events(input, usize::MAX, limit);
+        let inbox = Inbox::new("fuzz", Size(limit as u64), Duration::ZERO, &Budget::for_tests());
         for cut in [1, 2 + input.len() % 13] {
             let mut reader = BufReader::with_capacity(cut, input);
-            let next = || read_line(&mut reader, limit).now_or_never().unwrap().unwrap();
-            assert_eq!(std::iter::from_fn(next).map(Seen::from).collect::<Vec<_>>(), lines);
-            assert_eq!(read_events(input, cut, limit), events);
+            let next = || inbox.read_line(&mut reader).now_or_never().unwrap().unwrap();
+            assert_eq!(
+                std::iter::from_fn(next).map(|line| Seen::from(line.frame)).collect::<Vec<_>>(),
+                lines
+            );
         }
-
-        let data: Vec<_> = input.split(|byte| b"\r\n".contains(byte)).collect();
-        let event = [b"data:", &data.join(&b"\r\ndata:"[..])[..], b"\r\n\r\n"].concat();
-        assert_eq!(read_events(&event, 7, limit).0, Vec::from_iter(framed(&data.join(&b'\n'))));
     }
+    for cut in [1, 2 + input.len() % 13] {
+        assert_eq!(read_events(input, cut), read_events(input, usize::MAX));
+    }
+    let data: Vec<_> = input.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect();
+    assert_eq!(read_events(&write_event(input), 7).0, [data]);
 
-    let Ok(line) = Frame::Whole(input.to_vec()).parse(Size::kib(64)) else { return };
+    let Ok(line) = Frame::Whole(input.to_vec()).parse() else { return };
     assert!(!line.contains(&b'\n') && !line.contains(&b'\r'));
     let (sent, line) = (Node::parse(input).unwrap(), str::from_utf8(&line).unwrap());
     assert_json(line);
@@ -309,19 +321,18 @@ impl From<Frame> for Seen {
     fn from(frame: Frame) -> Self {
         match frame {
             Frame::Whole(bytes) => Self::Whole(bytes),
-            Frame::TooLarge(outline) => Self::Outline {
-                id: outline.id().map(str::to_owned),
-                is_request: outline.is_request(),
+            Frame::Dropped(broken) => Self::Outline {
+                id: broken.skeleton.id().map(str::to_owned),
+                is_request: broken.skeleton.is_request(),
             },
         }
     }
 }
 
 /// The events, and what a new connection would start from.
-fn read_events(input: &[u8], cut: usize, limit: Size) -> (Vec<Seen>, String) {
-    let mut events = Events::default();
-    let seen = input.chunks(cut).flat_map(|bytes| events.feed(bytes, limit)).map(Seen::from);
-    (seen.collect(), format!("{:?} {:?}", events.last_id, events.retry))
+fn read_events(input: &[u8], cut: usize) -> (Vec<Vec<u8>>, String) {
+    let mut events = EventReader::default();
+    (events.messages(input.chunks(cut)), format!("{:?} {:?}", events.last_id, events.retry))
 }
 
 fn outline_agrees(message: Node) {
@@ -329,7 +340,10 @@ fn outline_agrees(message: Node) {
     let is_short =
         |(key, value): (_, Node)| (key != "id" && key != "method") || value.text().len() < 256;
     if message.is_object() && message.members().all(is_short) {
-        let compact = Object::like(message).to_string();
+        let members = message
+            .entries()
+            .map(|(key, value)| format!("{}:{}", quote(&key.as_str().unwrap()), value.text()));
+        let compact = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
         let text = if message.text().len() < 256 { message.text() } else { &compact };
         let outline = Skeleton::of(text.as_bytes());
         assert_eq!(outline.id(), message.get("id").map(Node::text));

@@ -5,6 +5,7 @@
 
 mod acquire;
 mod client;
+mod document;
 mod expand;
 mod files;
 mod ingest;
@@ -14,19 +15,21 @@ mod stow;
 mod uploads;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use http::HeaderValue;
+use tokio::time::Instant;
 
-use crate::a2a::{PartialArtifacts, too_many};
+use crate::a2a::PartialArtifacts;
+use crate::budget::Budget;
 use crate::config::Config;
 use crate::fetch::Fetcher;
 use crate::file::{Checks, Spool};
-use crate::http::Blocks;
 use crate::observe::Audit;
 use crate::policy::TypeSet;
 use crate::refusal::Refusal;
-use crate::store::{Batch, Output, Store, StoreOptions};
+use crate::store::{Batch, Store, StoreOptions};
 pub use client::GatewayClient;
 pub use files::NewFile;
 pub use ingest::{IngestOptions, Ingested};
@@ -64,6 +67,8 @@ pub struct Operation {
     audit: Audit,
     /// For the files that it stores.
     options: StoreOptions,
+    /// The size of the files that it has brought in, and of those on their way.
+    files_size: Arc<AtomicU64>,
 }
 
 impl Gateway {
@@ -94,16 +99,11 @@ impl Gateway {
 
     pub fn begin(&self, caller: Caller, audit: Audit) -> Result<Operation, Refusal> {
         let options = self.store.options(caller.client.as_deref(), caller.retention)?;
-        Ok(Operation { gateway: self.clone(), caller, audit, options })
+        Ok(Operation { gateway: self.clone(), caller, audit, options, files_size: Arc::default() })
     }
 }
 
 impl Operation {
-    /// A rewritten document's bytes. The files in it are read from the store as they are sent.
-    pub fn render(&self, output: Output) -> Blocks {
-        output.into_blocks(self.store())
-    }
-
     /// The checks on a file that comes from no host.
     fn checks(&self) -> Checks {
         let rule = self.config().policy.fallback().clone();
@@ -114,17 +114,21 @@ impl Operation {
         Batch::new(self.store(), self.options.clone())
     }
 
-    fn check_count(&self, files: usize) -> Result<(), Refusal> {
-        let limit = self.config().limits.files_per_document;
-        if files > limit { Err(too_many(limit)) } else { Ok(()) }
-    }
-
     fn client(&self) -> Option<&str> {
         self.caller.client.as_deref()
     }
 
     fn config(&self) -> &Config {
         self.gateway.config()
+    }
+
+    fn budget(&self) -> &Budget {
+        &self.spool().budget
+    }
+
+    /// For whatever the request has to wait for.
+    fn deadline(&self) -> Instant {
+        Instant::from_std(self.audit.started()) + self.config().policy.fallback().settings.timeout
     }
 
     fn spool(&self) -> &Spool {

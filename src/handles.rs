@@ -6,14 +6,13 @@ mod nested;
 #[cfg(test)]
 mod tests;
 
-use crate::json::Node;
+use crate::json::{DataUrlHeader, Node};
 use crate::store::FileId;
 pub use find::{Scan, Swap};
 
 /// A string that stands for a file: a handle, alone or as the content of a data URL.
 pub struct Reference<'a> {
-    /// The `T` of `data:T;base64,<handle>`.
-    pub data_url_type: Option<&'a str>,
+    pub data_url: Option<DataUrlHeader<'a>>,
     pub handle: &'a str,
 }
 
@@ -26,16 +25,12 @@ impl<'a> Reference<'a> {
     }
 
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (data_url_type, handle) =
-            match text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
-                Some((media_type, handle)) => (Some(media_type), handle),
-                None => (None, text),
-            };
-        FileId::resembles_handle(handle.trim())
-            .then_some(Self { data_url_type, handle: handle.trim() })
+        let data_url = DataUrlHeader::parse_base64(text);
+        let handle = text[data_url.as_ref().map_or(0, |header| header.text.len())..].trim();
+        FileId::resembles_handle(handle).then_some(Self { data_url, handle })
     }
 
     pub fn is_bare(&self) -> bool {
-        self.data_url_type.is_none()
+        self.data_url.is_none()
     }
 }

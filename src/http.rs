@@ -5,6 +5,7 @@ mod range;
 mod reply;
 mod server;
 mod socket;
+mod sse;
 mod upload;
 mod wire;
 
@@ -16,6 +17,9 @@ pub use range::parse_range;
 pub use reply::{Payload, Reply, raw_response};
 pub use server::{Io, Server};
 pub use socket::{Activity, ConnectionPermit, Socket};
+#[cfg(any(test, fuzzing))]
+pub use sse::write_event;
+pub use sse::{EventPiece, EventReader};
 pub use upload::Upload;
 pub use wire::Wire;
 

@@ -4,19 +4,22 @@
 //! so what we do not touch passes byte for byte, and a 200 MiB string is never copied.
 
 mod base64;
+mod data_url;
 mod edit;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 use std::ops::Range;
 
 use memchr::{memchr, memchr2};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub use self::base64::{Base64, Decoder, Encoder};
+pub use self::data_url::{DataUrl, DataUrlHeader};
 use crate::refusal::{Code, Refusal};
-pub use base64::{Base64, Decoder};
-pub use edit::{Object, quote, splice, to_json};
+pub use edit::{Edit, Object, Spliced, quote, splice, splice_with, to_json};
 
 /// The exact text of one valid JSON value.
 #[derive(Clone, Copy, Debug)]
@@ -84,10 +87,27 @@ impl<'a> Node<'a> {
         self.0 == "true"
     }
 
-    /// Empty for anything but an object.
-    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+    /// Each key, as a JSON string, and its value. Empty for anything but an object.
+    pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
         let mut children = self.children('{');
-        std::iter::from_fn(move || Some((children.next()?.as_str()?, children.next()?)))
+        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+    }
+
+    /// The entries whose keys are short enough to be names that we know. Reading a longer key
+    /// could mean copying most of the document.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        let short = self.entries().filter(|(key, _)| key.could_have_length(MAX_NAME));
+        short.filter_map(|(key, value)| Some((key.as_str()?, value)))
+    }
+
+    /// Whether this is the string `text`. A much longer string is not read.
+    pub fn is(self, text: &str) -> bool {
+        self.could_have_length(text.len()) && self.as_str().is_some_and(|own| own == text)
+    }
+
+    /// An escape spends at most six characters on one byte.
+    fn could_have_length(self, length: usize) -> bool {
+        self.0.len() <= length * 6 + 2
     }
 
     /// Empty for anything but an array.
@@ -101,8 +121,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn get_any(self, names: &[&str]) -> Option<Self> {
-        let named =
-            self.members().filter(|(key, value)| names.contains(&&**key) && !value.is_null());
+        let is_named = |key: &Self| names.iter().any(|name| key.is(name));
+        let named = self.entries().filter(|(key, value)| is_named(key) && !value.is_null());
         named.last().map(|(_, value)| value)
     }
 
@@ -145,14 +165,29 @@ impl<'a> Node<'a> {
 
     /// Visits every value with its path, children before their parent, in one pass over the text.
     pub fn walk(self, visit: &mut impl FnMut(&[Step<'a>], Self)) {
-        self.walk_from(0, &mut Vec::new(), visit);
+        let Ok(()) = self.try_walk(&mut |path, node| {
+            visit(path, node);
+            Ok::<_, Infallible>(())
+        });
+    }
+
+    /// The same, until `visit` fails.
+    pub fn try_walk<E>(
+        self,
+        visit: &mut impl FnMut(&[Step<'a>], Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut failure = None;
+        self.walk_from(0, &mut Vec::new(), &mut |path, node| {
+            visit(path, node).map_err(|error| failure = Some(error)).ok()
+        });
+        failure.map_or(Ok(()), Err)
     }
 
     fn walk_from(
         self,
         start: usize,
         path: &mut Vec<Step<'a>>,
-        visit: &mut impl FnMut(&[Step<'a>], Self),
+        visit: &mut impl FnMut(&[Step<'a>], Self) -> Option<()>,
     ) -> Option<usize> {
         let bytes = self.0.as_bytes();
         let end = match bytes.get(start)? {
@@ -173,7 +208,7 @@ impl<'a> Node<'a> {
             }
             _ => end_of_value(bytes, start)?,
         };
-        visit(path, self.at(start..end));
+        visit(path, self.at(start..end))?;
         Some(end)
     }
 
@@ -191,8 +226,7 @@ impl<'a> Node<'a> {
 
 impl Step<'_> {
     pub fn is(&self, name: &str) -> bool {
-        // An escape spends at most six characters on one, so a longer key need not be read.
-        matches!(self, Self::Key(key) if key.text().len() <= name.len() * 6 + 2 && key.as_str().is_some_and(|key| key == name))
+        matches!(self, Self::Key(key) if key.is(name))
     }
 }
 
@@ -269,3 +303,4 @@ fn unescape(text: &str) -> Option<(Cow<'_, str>, usize)> {
 }
 
 const MAX_DEPTH: usize = 128;
+const MAX_NAME: usize = 1024;

@@ -5,12 +5,13 @@ mod arguments;
 mod calls;
 mod frame;
 mod http;
+mod inbox;
 mod schema;
 mod skeleton;
-mod sse;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncBufRead, AsyncWriteExt, BufWriter};
@@ -18,23 +19,28 @@ use tokio::process::ChildStdin;
 use tokio::sync::Mutex;
 
 pub use self::http::Endpoint;
+use crate::budget::Budget;
+use crate::config::Config;
 use crate::gateway::GatewayClient;
 use crate::json::Node;
 use crate::observe::notice;
-use crate::policy::Size;
+use crate::refusal::Refusal;
 use calls::{Call, Calls, Fault};
 use frame::Broken;
-pub use frame::{Frame, read_line};
+#[cfg(any(test, fuzzing))]
+pub use frame::Frame;
+pub use inbox::Inbox;
 use schema::Tools;
 pub use skeleton::Skeleton;
-#[cfg(any(test, fuzzing))]
-pub use sse::Events;
 
 pub struct Relay {
     gateway: GatewayClient,
     server: Transport,
-    /// The largest message.
-    limit: Size,
+    from_client: Inbox,
+    from_server: Inbox,
+    budget: Budget,
+    /// How long a message may wait for memory.
+    timeout: Duration,
     calls: Calls,
     tools: Tools,
     client: Arc<Mutex<BufWriter<tokio::io::Stdout>>>,
@@ -61,12 +67,21 @@ impl Transport {
 }
 
 impl Relay {
-    pub fn new(gateway: GatewayClient, server: Transport, limit: Size) -> Arc<Self> {
+    pub fn new(
+        gateway: GatewayClient,
+        server: Transport,
+        config: &Config,
+        budget: Budget,
+    ) -> Arc<Self> {
+        let (limit, timeout) = (config.limits.json_body, config.policy.fallback().settings.timeout);
         let client = Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout())));
         Arc::new(Self {
             gateway,
             server,
-            limit,
+            from_client: Inbox::new("client", limit, timeout, &budget),
+            from_server: Inbox::new("server", limit, timeout, &budget),
+            budget,
+            timeout,
             calls: Calls::default(),
             tools: Tools::default(),
             client,
@@ -75,9 +90,13 @@ impl Relay {
 
     /// Relays the client's messages until it closes its end.
     pub async fn read_client(self: Arc<Self>, mut input: impl AsyncBufRead + Unpin) {
-        while let Ok(Some(frame)) = read_line(&mut input, self.limit).await {
-            match frame.parse(self.limit) {
-                Ok(message) => self.relay_request(message).await,
+        while let Ok(Some(line)) = self.from_client.read_line(&mut input).await {
+            match line.finish().await {
+                Ok(message) => {
+                    let (relay, size) = (self.clone(), message.len());
+                    let work = async move { relay.relay_request(message).await };
+                    self.budget.pool.offload_if_large(size, work).await;
+                }
                 Err(Broken { skeleton, why }) => {
                     let error = Fault::Unreadable(format!("the client's message {why}"))
                         .to_error(skeleton.id().unwrap_or("null"));
@@ -93,8 +112,8 @@ impl Relay {
 
     /// Relays a child's messages until it closes its end.
     pub async fn read_server(self: Arc<Self>, mut output: impl AsyncBufRead + Unpin) {
-        while let Ok(Some(frame)) = read_line(&mut output, self.limit).await {
-            self.take_frame(frame).await;
+        while let Ok(Some(line)) = self.from_server.read_line(&mut output).await {
+            self.take_message(line.finish().await).await;
         }
     }
 
@@ -121,22 +140,28 @@ impl Relay {
     async fn relay_request(self: &Arc<Self>, original: Bytes) {
         let requests = batch(root(&original));
         let keys: Vec<_> = requests.filter_map(|request| self.calls.note(request)).collect();
-        match arguments::expand(&original, &self.tools, &self.gateway).await {
+        match arguments::expand(&original, self).await {
             Ok(pieces) => self.send_server(Outgoing { original, pieces }).await,
-            Err(refusal) => {
-                let why = format!("The tool was not called: {}. {}", refusal.message, refusal.hint);
-                self.close(&keys, &Fault::Tool(why)).await;
-            }
+            Err(refusal) => self.close(&keys, &not_called(&refusal)).await,
         }
     }
 
-    async fn take_frame(self: &Arc<Self>, frame: Frame) {
-        match frame.parse(self.limit) {
-            Ok(message) if is_json_rpc(root(&message)) => self.relay_answer(message).await,
-            // A structured log that went to the wrong stream.
-            Ok(line) => notice(format_args!("the MCP server printed {}", frame::excerpt(&line))),
-            Err(broken) => self.take_broken(broken).await,
-        }
+    async fn take_message(self: &Arc<Self>, message: Result<Bytes, Broken>) {
+        let (relay, message) = match message {
+            Ok(message) => (self.clone(), message),
+            Err(broken) => return self.take_broken(broken).await,
+        };
+        let size = message.len();
+        let work = async move {
+            match is_json_rpc(root(&message)) {
+                true => relay.relay_answer(message).await,
+                // A structured log that went to the wrong stream.
+                false => {
+                    notice(format_args!("the MCP server printed {}", frame::excerpt(&message)))
+                }
+            }
+        };
+        self.budget.pool.offload_if_large(size, work).await;
     }
 
     async fn take_broken(self: &Arc<Self>, Broken { skeleton, why }: Broken) {
@@ -196,7 +221,7 @@ impl Relay {
     }
 
     async fn send_stowed(&self, message: &Bytes, calls: Vec<&Call>) {
-        let refusal = match self.gateway.stow(message).await {
+        let refusal = match self.gateway.stow(message.clone()).await {
             Ok(pieces) => return self.send_client(pieces).await,
             Err(refusal) => refusal,
         };
@@ -264,9 +289,13 @@ impl<T: Into<Bytes>> From<T> for Outgoing {
     }
 }
 
-/// For what [`Frame::parse`] gave, or we wrote.
+/// For what [`frame::Frame::parse`] gave, or we wrote.
 fn root(message: &Bytes) -> Node<'_> {
     Node::trusted(str::from_utf8(message).unwrap_or("null"))
+}
+
+fn not_called(refusal: &Refusal) -> Fault {
+    Fault::Tool(format!("The tool was not called: {}. {}", refusal.message, refusal.hint))
 }
 
 fn is_json_rpc(root: Node) -> bool {

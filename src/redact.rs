@@ -3,8 +3,9 @@
 use sha2::{Digest as _, Sha256};
 
 use crate::a2a::Content;
+use crate::budget::Meter;
 use crate::handles::{Scan, Swap};
-use crate::json::{Base64, Node, quote, splice};
+use crate::json::{Base64, DataUrl, Node, quote, splice};
 use crate::policy::{Digest, Size, is_signed};
 use crate::refusal::Refusal;
 
@@ -12,7 +13,7 @@ use crate::refusal::Refusal;
 pub fn redact(root: Node, min_size: Size) -> Result<String, Refusal> {
     let text = redact_parts(root);
     let root = Node::parse(text.as_bytes())?;
-    let scan = Scan::new(root, min_size);
+    let scan = Scan::new(root, min_size, &mut Meter::unlimited())?;
     let swaps = scan
         .files(root)
         .into_iter()
@@ -33,7 +34,7 @@ fn redact_parts(root: Node) -> String {
         for content in is_part.then(|| Content::all_in(node)).into_iter().flatten() {
             let (string, redacted) = match content {
                 Content::Inline(bytes) => (bytes, summary(Base64::new(bytes))),
-                Content::Url(url) => (url, redact_url(&url.as_str().unwrap_or_default())),
+                Content::Url(url) => (url, redact_url(url)),
             };
             edits.push((string.range_in(root), quote(&redacted)));
         }
@@ -42,31 +43,34 @@ fn redact_parts(root: Node) -> String {
 }
 
 /// A file part's password goes, and its query whether or not that looks signed.
-fn redact_url(url: &str) -> String {
-    let Ok(data) = data_url::DataUrl::process(url) else {
-        let url = url.split('?').next().unwrap_or_default();
-        let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
-        let userinfo = rest.split('/').next().and_then(|authority| authority.rfind('@'));
-        return format!("{scheme}://{}", &rest[userinfo.map_or(0, |at| at + 1)..]);
-    };
-    let bytes = data.decode_to_vec().map(|(bytes, _)| bytes);
-    let summary = bytes
-        .map_or_else(|_| undecodable(url.len()), |bytes| describe(bytes.len(), Digest::of(&bytes)));
-    format!("data:{},{summary}", data.mime_type())
+fn redact_url(string: Node) -> String {
+    let length = string.text().len() - 2;
+    if DataUrl::is_scheme_of(string) {
+        return match DataUrl::parse(string) {
+            Some(url) => format!("data:{},{}", url.media_type, describe(url.blocks(), length)),
+            None => format!("data:,{}", undecodable(length)),
+        };
+    }
+    let url = string.as_str().unwrap_or_default();
+    let url = url.split('?').next().unwrap_or_default();
+    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let userinfo = rest.split('/').next().and_then(|authority| authority.rfind('@'));
+    format!("{scheme}://{}", &rest[userinfo.map_or(0, |at| at + 1)..])
 }
 
 fn summary(content: Base64) -> String {
+    describe(content.blocks(), content.string.text().len() - 2)
+}
+
+/// `length` is that of the string that `blocks` are decoded from.
+fn describe(blocks: impl Iterator<Item = Result<Vec<u8>, Refusal>>, length: usize) -> String {
     let (mut hasher, mut size) = (Sha256::new(), 0);
-    for block in content.blocks() {
-        let Ok(block) = block else { return undecodable(content.string.text().len() - 2) };
+    for block in blocks {
+        let Ok(block) = block else { return undecodable(length) };
         hasher.update(&block);
         size += block.len();
     }
-    describe(size, hasher.into())
-}
-
-fn describe(size: usize, sha256: Digest) -> String {
-    format!("[{size} bytes, sha256 {sha256}]")
+    format!("[{size} bytes, sha256 {}]", Digest::from(hasher))
 }
 
 fn undecodable(length: usize) -> String {

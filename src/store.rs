@@ -28,7 +28,7 @@ use backend::Backend;
 pub use batch::Batch;
 pub use id::FileId;
 pub use links::{Grant, Links};
-pub use output::Output;
+pub use output::{InlineFile, Output};
 use quota::Quota;
 pub use record::{Description, Record};
 

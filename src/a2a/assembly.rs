@@ -70,6 +70,15 @@ impl Assembly {
         Ok(())
     }
 
+    /// Gets ready to wait for the next chunk, and returns the memory that it still takes.
+    pub async fn park(&mut self) -> Result<usize, Refusal> {
+        let unwrapped = match &mut self.unwrapped {
+            Some(inner) => inner.bytes.park().await? + inner.head.capacity(),
+            None => 0,
+        };
+        Ok(self.bytes.park().await? + unwrapped)
+    }
+
     async fn unwrap(&mut self, block: Result<Vec<u8>, Refusal>) -> Result<(), Refusal> {
         let (Some(inner), Ok(block)) = (&mut self.unwrapped, block) else {
             self.unwrapped = None;

@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
 use super::Dialect;
 use super::part::stamped;
 use crate::config::Config;
-use crate::file::Spool;
 use crate::http::Blocks;
-use crate::json::Object;
+use crate::json::{Encoder, Object};
 use crate::refusal::{Code, Refusal};
 use crate::store::Record;
 
@@ -34,13 +31,12 @@ pub struct Chunking {
 }
 
 impl Chunking {
-    /// JSON Lines, one event for each chunk of `content`.
+    /// JSON Lines, one event for each chunk of `content`. No chunk is ever held whole.
     pub fn cut(
         self,
         record: Record,
         content: Blocks,
         config: Arc<Config>,
-        spool: &Spool,
         encode_twice: bool,
     ) -> Result<Blocks, Refusal> {
         let largest = (config.limits.json_body.0 / 2) as f64;
@@ -51,41 +47,31 @@ impl Chunking {
                 format!("chunkSize must be a whole number from 1 to {largest}"),
             ));
         }
-        let size = (size as u64).min(record.size.max(1));
-        let mut claim = spool.claim();
-        claim.try_grow(size as usize * 3)?;
-
-        let count = record.size.div_ceil(size).max(1);
-        let chunks = stream::try_unfold(
-            (content.fuse(), BytesMut::new(), 0),
-            move |(mut content, mut buffer, index)| async move {
-                while buffer.len() < size as usize {
-                    let Some(block) = content.try_next().await? else { break };
-                    buffer.extend_from_slice(&block);
-                }
-                let encoded = STANDARD.encode(buffer.split_to(buffer.len().min(size as usize)));
-                Ok::<_, Refusal>(
-                    (index < count).then_some(((index, encoded), (content, buffer, index + 1))),
-                )
-            },
-        );
-        let line = move |(index, encoded): (u64, String)| {
-            let _held = &claim;
-            let is_twice = encode_twice && self.dialect == Dialect::V03Rest;
-            let encoded = if is_twice { STANDARD.encode(encoded) } else { encoded };
-            Bytes::from(format!(
-                "{}\n",
-                self.event(&record, &encoded, index > 0, index + 1 == count, &config)
-            ))
+        let (size, total) = (size as u64, record.size);
+        let mut encoder = Encoder::new(encode_twice && self.dialect == Dialect::V03Rest);
+        let (mut at, mut event_end) = (0, String::new());
+        let write = move |piece: Bytes| {
+            let mut text = String::new();
+            if at % size == 0 {
+                let event = self.event(&record, at > 0, at + size >= total, &config).to_string();
+                let (start, end) = event.split_once(Object::PLACEHOLDER).unwrap_or_default();
+                (text, event_end) = (start.to_owned(), format!("{end}\n"));
+            }
+            at += piece.len() as u64;
+            let ends_chunk = at % size == 0 || at == total;
+            text += &encoder.push(&piece, ends_chunk);
+            Bytes::from(if ends_chunk { text + &event_end } else { text })
         };
-        Ok(chunks.map_ok(line).boxed())
+        // An empty file is one empty chunk.
+        let pieces = cut_at_multiples(content, size)
+            .chain(stream::iter((total == 0).then(|| Ok(Bytes::new()))));
+        Ok(pieces.map_ok(write).boxed())
     }
 
     /// Every chunk carries the digest in its part too, since some SDKs drop later artifact metadata.
     fn event(
         &self,
         record: &Record,
-        encoded: &str,
         is_append: bool,
         is_last: bool,
         config: &Config,
@@ -94,7 +80,7 @@ impl Chunking {
         let file = self.dialect.file(record.filename.as_deref(), Some(&record.media_type));
         let part = self
             .dialect
-            .file_part(file.with_str(self.dialect.keys().bytes[0], encoded))
+            .file_part(file.with_placeholder(self.dialect.keys().bytes[0]))
             .with("metadata", metadata());
         let artifact = Object::default()
             .with_str(
@@ -111,6 +97,20 @@ impl Chunking {
             update.with("artifact", artifact).with("append", is_append).with("lastChunk", is_last),
         )
     }
+}
+
+/// The same bytes, in blocks of which none is empty or crosses a multiple of `size`.
+fn cut_at_multiples(blocks: Blocks, size: u64) -> Blocks {
+    let next = move |(mut blocks, mut block, at): (Blocks, Bytes, u64)| async move {
+        while block.is_empty() {
+            let Some(next) = blocks.try_next().await? else { return Ok(None) };
+            block = next;
+        }
+        let piece = block.split_to(block.len().min((size - at % size) as usize));
+        let at = at + piece.len() as u64;
+        Ok(Some((piece, (blocks, block, at))))
+    };
+    stream::try_unfold((blocks, Bytes::new(), 0), next).boxed()
 }
 
 const DEFAULT_SIZE: u64 = 256 << 10;

@@ -4,7 +4,7 @@
 //! metadata is never taken for one.
 
 use super::part::{Part, invalid};
-use crate::budget::offload_if_large;
+use crate::budget::Meter;
 use crate::json::Node;
 use crate::refusal::{Code, Refusal};
 
@@ -28,29 +28,27 @@ pub struct Artifact<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(body: &'a [u8], max_parts: usize) -> Result<Self, Refusal> {
-        offload_if_large(body.len(), || {
-            let root = Node::parse(body)?;
-            if !root.is_object() && !root.is_array() && !root.is_null() {
-                return Err(Refusal::new(Code::InvalidRequest, "an A2A document is a JSON object"));
-            }
-            Self::read(root, max_parts)
-        })
+    pub fn parse(body: &'a [u8], max_parts: usize, meter: &mut Meter) -> Result<Self, Refusal> {
+        let root = Node::parse(body)?;
+        if !root.is_object() && !root.is_array() && !root.is_null() {
+            return Err(Refusal::new(Code::InvalidRequest, "an A2A document is a JSON object"));
+        }
+        Self::read(root, max_parts, meter)
     }
 
     /// Gives up once it has seen more than `max_parts` file parts.
-    pub fn read(root: Node<'a>, max_parts: usize) -> Result<Self, Refusal> {
+    pub fn read(root: Node<'a>, max_parts: usize, meter: &mut Meter) -> Result<Self, Refusal> {
         let mut document = Self { root, parts: Vec::new(), artifacts: Vec::new(), max_parts };
         let items = root.items().enumerate().map(|(index, item)| (item, format!("/{index}")));
         for (event, pointer) in items.chain([(root, String::new())]) {
             let known = document.parts.len();
-            document.visit(event, &pointer, event)?;
+            document.visit(event, &pointer, event, meter)?;
             match Part::read(event, || pointer.clone()) {
                 // Whichever reading we took, the files of the other would pass unchecked.
                 Some(_) if document.parts.len() > known => {
                     return Err(invalid("the document is a file part, and holds others too"));
                 }
-                Some(part) => document.add(part)?,
+                Some(part) => document.add(part, meter)?,
                 None => {}
             }
         }
@@ -65,7 +63,14 @@ impl<'a> Document<'a> {
         }
     }
 
-    fn visit(&mut self, node: Node<'a>, pointer: &str, event: Node<'a>) -> Result<(), Refusal> {
+    fn visit(
+        &mut self,
+        node: Node<'a>,
+        pointer: &str,
+        event: Node<'a>,
+        meter: &mut Meter,
+    ) -> Result<(), Refusal> {
+        meter.consume(node.text().len())?;
         if pointer.matches('/').count() > MAX_LEVELS {
             return Err(Refusal::new(
                 Code::InvalidRequest,
@@ -87,24 +92,29 @@ impl<'a> Document<'a> {
             let item = |index| format!("{pointer}/{key}/{index}");
             match &*key {
                 "parts" | "content" => {
-                    let mut parts = value
-                        .items()
-                        .enumerate()
-                        .filter_map(|(index, part)| Part::read(part, || item(index)));
-                    parts.try_for_each(|part| self.add(part))?;
+                    for (index, part) in value.items().enumerate() {
+                        meter.consume(part.text().len())?;
+                        if let Some(part) = Part::read(part, || item(index)) {
+                            self.add(part, meter)?;
+                        }
+                    }
                 }
-                "artifact" => {
-                    self.visit_artifact(value, format!("{pointer}/{key}"), Some(node), event)?
-                }
+                "artifact" => self.visit_artifact(
+                    value,
+                    format!("{pointer}/{key}"),
+                    Some(node),
+                    event,
+                    meter,
+                )?,
                 "artifacts" => {
                     for (index, artifact) in value.items().enumerate() {
-                        self.visit_artifact(artifact, item(index), None, event)?;
+                        self.visit_artifact(artifact, item(index), None, event, meter)?;
                     }
                 }
                 name if CONTAINERS.contains(&name) => {
-                    self.visit(value, &format!("{pointer}/{key}"), event)?;
+                    self.visit(value, &format!("{pointer}/{key}"), event, meter)?;
                     for (index, inner) in value.items().enumerate() {
-                        self.visit(inner, &item(index), event)?;
+                        self.visit(inner, &item(index), event, meter)?;
                     }
                 }
                 _ => {}
@@ -119,14 +129,16 @@ impl<'a> Document<'a> {
         pointer: String,
         update: Option<Node<'a>>,
         event: Node<'a>,
+        meter: &mut Meter,
     ) -> Result<(), Refusal> {
         let (first, known) = (self.parts.len(), self.artifacts.len());
-        self.visit(node, &pointer, event)?;
+        self.visit(node, &pointer, event, meter)?;
         if self.artifacts.len() > known {
             return Err(Refusal::new(Code::InvalidRequest, "an artifact holds another"));
         }
         // The last update of a stream may have no parts.
         if self.parts.len() > first || update.is_some() {
+            meter.allocate(ENTRY_COST)?;
             self.artifacts.push(Artifact {
                 node,
                 pointer,
@@ -138,7 +150,8 @@ impl<'a> Document<'a> {
         if self.artifacts.len() > self.max_parts { Err(too_many(self.max_parts)) } else { Ok(()) }
     }
 
-    fn add(&mut self, part: Part<'a>) -> Result<(), Refusal> {
+    fn add(&mut self, part: Part<'a>, meter: &mut Meter) -> Result<(), Refusal> {
+        meter.allocate(ENTRY_COST)?;
         self.parts.push(part);
         self.check_count(self.max_parts)
     }
@@ -178,3 +191,5 @@ const CONTAINERS: [&str; 14] = [
     "update",
 ];
 const MAX_LEVELS: usize = 12;
+/// What a part or an artifact takes in its list, with its pointer and its edit.
+const ENTRY_COST: usize = 512;

@@ -5,7 +5,7 @@ use crate::config::A2a;
 use crate::json::{Node, Object};
 use crate::policy::{Expectation, Label, Target};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Output, Record};
+use crate::store::Record;
 
 pub struct Part<'a> {
     pub node: Node<'a>,
@@ -116,25 +116,21 @@ impl<'a> Part<'a> {
     }
 
     /// This part, standing for `record` at `url`.
-    pub fn with_url(&self, url: &str, record: &Record, metadata: Object) -> String {
-        self.rewrite(self.file_of(record).with_str(self.dialect.keys().url[0], url), &metadata)
+    pub fn with_url(&self, url: &str, record: &Record, metadata: Object<'a>) -> Object<'a> {
+        self.rewrite(self.file_of(record).with_str(self.dialect.keys().url[0], url), metadata)
     }
 
-    /// This part, holding `record`'s bytes.
-    pub fn with_bytes(&self, record: &Record, is_twice: bool, metadata: Object) -> Output {
-        // No JSON text holds a raw NUL, so it can mark the place.
-        let marked = self
-            .rewrite(self.file_of(record).with(self.dialect.keys().bytes[0], "\"\0\""), &metadata);
-        let (before, after) = marked.split_once('\0').unwrap_or_default();
-        Output::from(before.to_owned()).base64(record, is_twice).text(after.to_owned())
+    /// This part, with a placeholder for `record`'s bytes.
+    pub fn with_bytes(&self, record: &Record, metadata: Object<'a>) -> Object<'a> {
+        self.rewrite(self.file_of(record).with_placeholder(self.dialect.keys().bytes[0]), metadata)
     }
 
     /// This part with no bytes in it.
-    pub fn emptied(&self, metadata: Object) -> String {
+    pub fn emptied(&self, metadata: Object<'a>) -> Object<'a> {
         let keys = self.dialect.keys();
         self.rewrite(
             Object::like(self.file).without(keys.bytes).with_str(keys.bytes[0], ""),
-            &metadata,
+            metadata,
         )
     }
 
@@ -160,13 +156,13 @@ impl<'a> Part<'a> {
         }
     }
 
-    fn rewrite(&self, file: Object<'a>, metadata: &Object) -> String {
+    fn rewrite(&self, file: Object<'a>, metadata: Object<'a>) -> Object<'a> {
         let part = if self.dialect.nests_file() {
-            Object::like(self.node).with("file", file)
+            Object::like(self.node).with_object("file", file)
         } else {
             file
         };
-        part.with("metadata", metadata).to_string()
+        part.with_object("metadata", metadata)
     }
 }
 
@@ -208,7 +204,12 @@ pub fn expectation(metadata: Option<Node>, a2a: &A2a) -> Result<Expectation, Ref
         parse: fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, Refusal> {
         let read = |value: Node| {
-            if value.is_string() { parse(&value.prefix(256)) } else { parse(value.text()) }
+            let text = value.text();
+            if value.is_string() {
+                parse(&value.prefix(256))
+            } else {
+                parse(&text[..text.floor_char_boundary(256)])
+            }
         };
         let value = metadata.and_then(|metadata| metadata.get(key));
         value

@@ -12,8 +12,11 @@ pub struct Rejection {
 
 impl Rejection {
     pub fn of(part: &Part, refusal: Refusal) -> Self {
-        let is_ours =
-            matches!(refusal.code, Code::Overloaded | Code::StoreFull | Code::StoreUnavailable);
+        // These are no fault of this one part, so the peer cannot mend them by sending it again.
+        let is_ours = matches!(
+            refusal.code,
+            Code::Overloaded | Code::RequestTooLarge | Code::StoreFull | Code::StoreUnavailable
+        );
         Self { refusal: part.blame(refusal), dialect: (!is_ours).then_some(part.dialect) }
     }
 

@@ -7,7 +7,9 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 
 use crate::config::Config;
+use crate::file::{Checks, Inspector};
 use crate::http::{Payload, Reply};
+use crate::policy::{Expectation, Label};
 use crate::refusal::{Code, Refusal};
 
 pub const JSON: &str = "application/json";
@@ -28,15 +30,18 @@ pub fn json(status: StatusCode, json: String) -> Reply {
     reply
 }
 
-pub async fn trust_file(path: &Path) -> Result<Reply, Refusal> {
+pub async fn trust_file(path: &Path, expect: Expectation) -> Result<Reply, Refusal> {
     let gone = |error| {
         Refusal::new(Code::NotFound, format!("the trust file cannot be read: {error}"))
             .hint("Reload fetchgate, which writes it again.")
     };
-    Ok(typed(
-        "application/x-pem-file",
-        Payload::Bytes(tokio::fs::read(path).await.map_err(gone)?.into()),
-    ))
+    let (content_type, pem) =
+        ("application/x-pem-file", tokio::fs::read(path).await.map_err(gone)?);
+    let mut inspector =
+        Inspector::new(Checks { label: Label::parse(content_type), ..Checks::of_caller(expect) });
+    inspector.feed(&pem)?;
+    inspector.finish()?;
+    Ok(typed(content_type, Payload::Bytes(pem.into())))
 }
 
 /// What a peer needs to know before it sends a file. Sizes are bytes.
@@ -47,6 +52,7 @@ pub fn limits(config: &Config) -> Reply {
         "maxInline": config.a2a.max_inline.0,
         "maxDocumentSize": config.limits.json_body.0,
         "filesPerDocument": config.limits.files_per_document,
+        "bytesPerDocument": config.limits.bytes_per_document.0,
         "types": settings.types,
         "requireDigest": settings.require_digest,
         "maxRedirects": settings.max_redirects,

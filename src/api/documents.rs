@@ -1,5 +1,7 @@
 //! The routes that take JSON: A2A parts and documents, and handles.
 
+use std::borrow::Borrow;
+
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
@@ -8,20 +10,17 @@ use super::Context;
 use super::answer::{self, JSON};
 use super::files::attach;
 use crate::a2a::{Chunking, Rejection};
-use crate::budget::offload_if_large;
 use crate::gateway::{IngestOptions, Ingested};
 use crate::http::{Payload, Reply, Upload};
-use crate::json::{Node, Object, read_as, to_json};
+use crate::json::{Object, read_as, to_json};
 use crate::policy::{Expectation, Size};
-use crate::refusal::{Code, Refusal};
+use crate::refusal::Refusal;
 use crate::store::{Description, FileId, Output, Record};
 
 impl Context<'_> {
     pub(super) async fn fetch(&self, body: Upload) -> Result<Reply, Refusal> {
-        self.expect_nothing()?;
         let body = self.read_document(body).await?;
-        let (file, filename) =
-            self.operation.fetch(offload_if_large(body.len(), || Node::parse(&body))?).await?;
+        let (file, filename) = self.operation.fetch(body).await?;
         let mut reply = Response::new(Payload::EMPTY);
         attach(reply.headers_mut(), filename.as_deref());
         self.audit.file(file.facts().sha256, &file.facts().content_type.media_type);
@@ -30,11 +29,10 @@ impl Context<'_> {
     }
 
     pub(super) async fn ingest(&self, body: Upload) -> Result<Reply, Refusal> {
-        self.expect_nothing()?;
         let body = self.read_document(body).await?;
         let (id, options) =
             (self.audit.id(), IngestOptions { partial: self.query.partial, join: self.query.join });
-        match self.operation.ingest(&body, options).await {
+        match self.operation.ingest(body, options).await {
             Ok(Ingested { document, files, rejections }) => {
                 let errors: Vec<_> =
                     rejections.iter().map(|rejection| rejection.refusal.to_json(id)).collect();
@@ -63,21 +61,19 @@ impl Context<'_> {
     }
 
     pub(super) async fn publish(&self, body: Upload) -> Result<Reply, Refusal> {
-        self.expect_nothing()?;
-        let (document, files) = self.operation.publish(&self.read_document(body).await?).await?;
+        let (document, files) = self.operation.publish(self.read_document(body).await?).await?;
         Ok(self.document(document, &files, ""))
     }
 
     pub(super) async fn stow(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.operation.stow(&self.read_document(body).await?).await?))
+        Ok(self.swapped(self.operation.stow(self.read_document(body).await?).await?))
     }
 
     pub(super) async fn expand(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.operation.expand(&self.read_document(body).await?).await?))
+        Ok(self.swapped(self.operation.expand(self.read_document(body).await?).await?))
     }
 
     pub(super) async fn offer_upload(&self, body: Upload) -> Result<Reply, Refusal> {
-        self.expect_nothing()?;
         let offer = self.operation.offer_upload(&self.read(body, SMALL_BODY).await?).await?;
         Ok(answer::json(StatusCode::CREATED, offer))
     }
@@ -89,22 +85,15 @@ impl Context<'_> {
         Ok(answer::typed("application/jsonl", Payload::within(lines, self.timeout())))
     }
 
-    /// An expectation in a header would be ignored here, so it is refused.
-    fn expect_nothing(&self) -> Result<(), Refusal> {
-        if !Expectation::from_headers(self.headers)?.is_empty() {
-            return Err(Refusal::new(Code::InvalidRequest, "this route does not read Fetchgate-Sha256, -Size or -Type")
-                .hint("State them in the JSON: as sha256 and size in a part's metadata, and as its media type."));
-        }
-        Ok(())
-    }
-
     async fn read_document(&self, body: Upload) -> Result<Bytes, Refusal> {
         self.read(body, self.config.limits.json_body).await
     }
 
-    fn swapped(&self, (document, records): (Output, Vec<Record>)) -> Reply {
-        let files: Vec<_> =
-            records.iter().map(|record| record.describe(&self.config.listen, None)).collect();
+    fn swapped(&self, (document, records): (Output, Vec<impl Borrow<Record>>)) -> Reply {
+        let files: Vec<_> = records
+            .iter()
+            .map(|record| record.borrow().describe(&self.config.listen, None))
+            .collect();
         self.document(document, &files, "")
     }
 

@@ -19,16 +19,20 @@ use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Record};
 
 impl Context<'_> {
-    pub(super) async fn put(&self, body: Upload) -> Result<Reply, Refusal> {
-        let expect = Expectation::from_headers(self.headers)?;
-        let file = NewFile { expect, ..new_file(self.headers, body, self.config) };
+    pub(super) async fn put(&self, body: Upload, expect: Expectation) -> Result<Reply, Refusal> {
+        let file = new_file(self.headers, body, expect, self.config);
         let record = self.operation.put(file, self.query.filename.clone()).await?;
         Ok(answer::json(StatusCode::CREATED, to_json(&record.describe(&self.config.listen, None))))
     }
 
-    pub(super) async fn get(&self, id: FileId, method: &Method) -> Result<Reply, Refusal> {
+    pub(super) async fn get(
+        &self,
+        id: FileId,
+        method: &Method,
+        expect: Expectation,
+    ) -> Result<Reply, Refusal> {
         // An agent may fetch an ingested part's URL as it would any other, with its expectations.
-        let record = self.operation.find(id, Expectation::from_headers(self.headers)?).await?;
+        let record = self.operation.find(id, expect).await?;
         send(&self.operation, &record, method, self.headers, self.timeout(), self.audit).await
     }
 
@@ -40,13 +44,17 @@ impl Context<'_> {
     }
 }
 
-/// A request's body, with nothing expected of it.
-pub fn new_file(headers: &HeaderMap, body: Upload, config: &Config) -> NewFile {
+pub fn new_file(
+    headers: &HeaderMap,
+    body: Upload,
+    expect: Expectation,
+    config: &Config,
+) -> NewFile {
     NewFile {
         length: body.length(),
         content: body.into_blocks(&config.policy.fallback().settings),
         label: Label::from_headers(headers),
-        expect: Expectation::default(),
+        expect,
     }
 }
 

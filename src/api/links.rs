@@ -7,7 +7,7 @@ use crate::gateway::{Caller, Gateway};
 use crate::http::{Reply, Upload};
 use crate::json::Object;
 use crate::observe::Audit;
-use crate::policy::Target;
+use crate::policy::{Expectation, Target};
 use crate::refusal::{Code, Refusal};
 
 pub async fn answer_link(
@@ -36,12 +36,13 @@ async fn follow_link(
     let operation = gateway.begin(Caller::default(), audit.clone())?;
     let query = head.uri.query().unwrap_or_default();
     let id = operation.verify_link(&head.method, head.uri.path(), query).await?;
+    let expect = Expectation::from_headers(&head.headers)?;
     if head.method != Method::PUT {
-        let record = operation.find_linked(id).await?;
+        let record = operation.find_linked(id, expect).await?;
         let timeout = config.policy.fallback().settings.timeout;
         return files::send(&operation, &record, &head.method, &head.headers, timeout, audit).await;
     }
-    let record = operation.upload(id, files::new_file(&head.headers, body, config)).await?;
+    let record = operation.upload(id, files::new_file(&head.headers, body, expect, config)).await?;
     let stored = Object::default()
         .with_str("mediaType", &record.media_type)
         .with("size", record.size)

@@ -74,6 +74,11 @@ impl Route {
         })
     }
 
+    /// Whether its request or its answer is a file that an expectation can be checked against.
+    pub fn carries_a_file(self) -> bool {
+        matches!(self, Self::Ca | Self::Bundle | Self::Put | Self::Get(_))
+    }
+
     /// The query parameters that it takes.
     pub fn parameters(self) -> &'static [&'static str] {
         match self {

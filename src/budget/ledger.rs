@@ -133,7 +133,12 @@ impl Share {
 impl Claim {
     /// Refuses at once if there is no room.
     pub fn try_grow(&mut self, more: usize) -> Result<(), Refusal> {
-        if self.try_resize(self.amount as usize + more) { Ok(()) } else { Err(self.share.refuse()) }
+        self.resize(self.amount as usize + more)
+    }
+
+    /// Refuses at once if there is no room.
+    pub fn resize(&mut self, amount: usize) -> Result<(), Refusal> {
+        if self.try_resize(amount) { Ok(()) } else { Err(self.share.refuse()) }
     }
 
     /// False, with no change, if there is no room.

@@ -72,8 +72,17 @@ impl Get {
         let file = match FileId::resembles_handle(&self.source) {
             true => {
                 let id = FileId::from_handle(&self.source).ok_or_else(not_found)?;
-                read_stored(&config, self.store.open(&config, &Roots::load(&config))?, id, expect)
-                    .await?
+                read_stored(
+                    &config,
+                    self.store.open(
+                        &config,
+                        &Roots::load(&config),
+                        &Budget::new(&config.limits),
+                    )?,
+                    id,
+                    expect,
+                )
+                .await?
             }
             false => download(&config, Target::parse(&self.source)?, expect).await?,
         };

@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 use super::child::{self, Signals};
 use super::store_flags::StoreFlags;
 use super::{Done, Failure};
+use crate::budget::Budget;
 use crate::config::Source;
 use crate::gateway::GatewayClient;
 use crate::mcp::{Endpoint, Relay, Transport};
 use crate::observe::notice;
-use crate::policy::Size;
 use crate::upstream::{Roots, named_endpoint_client};
 
 /// Wrap an MCP server, so that the model sees short handles instead of files
@@ -50,7 +50,8 @@ impl Mcp {
     pub(super) async fn run(self, source: &Source) -> Result<Done, Failure> {
         let config = Arc::new(source.load()?);
         let roots = Roots::load(&config);
-        let gateway = self.store.open(&config, &roots)?;
+        let budget = Budget::new(&config.limits);
+        let gateway = self.store.open(&config, &roots, &budget)?;
         // MCP clients strip the environment, so this may not be the store that the user expects.
         match &gateway {
             GatewayClient::Daemon(daemon) => {
@@ -61,17 +62,17 @@ impl Mcp {
                 gateway.start_sweeping();
             }
         }
-        let (limit, signals) = (config.limits.json_body, Signals::catch()?);
+        let signals = Signals::catch()?;
+        let relay = |server| Relay::new(gateway, server, &config, budget);
         let status = match &self.url {
-            None => relay_child(&self.command, gateway, limit, signals).await?,
+            None => relay_child(&self.command, relay, signals).await?,
             Some(url) => {
                 let endpoint = Endpoint::new(
                     named_endpoint_client(&roots, None)?,
                     parse_url(url)?,
                     parse_headers(&self.header)?,
                 );
-                relay_http(Relay::new(gateway, Transport::Http(Arc::new(endpoint)), limit), signals)
-                    .await
+                relay_http(relay(Transport::Http(Arc::new(endpoint))), signals).await
             }
         };
         Ok(Done { status, observer: None })
@@ -93,8 +94,7 @@ async fn relay_http(relay: Arc<Relay>, mut signals: Signals) -> u8 {
 
 async fn relay_child(
     words: &[OsString],
-    gateway: GatewayClient,
-    limit: Size,
+    relay: impl FnOnce(Transport) -> Arc<Relay>,
     mut signals: Signals,
 ) -> Result<u8, Failure> {
     // A group of its own, so that what a launcher such as npx starts is stopped with it.
@@ -104,7 +104,7 @@ async fn relay_child(
     let group = child.id().map(|id| Pid::from_raw(id as i32));
     // An error means that the group is gone already.
     let signal_group = |signal| group.inspect(|&group| _ = killpg(group, signal));
-    let relay = Relay::new(gateway, Transport::child(child.stdin.take()), limit);
+    let relay = relay(Transport::child(child.stdin.take()));
     let (reader, output) = (relay.clone(), child.stdout.take());
     let output_end = CancellationToken::new();
     let at_end = output_end.clone().drop_guard();

@@ -12,6 +12,7 @@ use tokio_util::io::ReaderStream;
 
 use super::store_flags::StoreFlags;
 use super::{Done, Failure, print};
+use crate::budget::Budget;
 use crate::config::{HumanDuration, Source};
 use crate::gateway::NewFile;
 use crate::observe::cannot;
@@ -76,7 +77,8 @@ impl Put {
             label: Label::parse(self.media_type.unwrap_or(MediaType::GENERIC).as_str()),
             expect: Expectation::default(),
         };
-        let gateway = self.store.open(&config, &Roots::load(&config))?;
+        let gateway =
+            self.store.open(&config, &Roots::load(&config), &Budget::new(&config.limits))?;
         let record = gateway.put(file, filename, self.retention.map(|duration| duration.0)).await;
         failed.try_recv().map_or(Ok(()), |error| Err(unreadable(error)))?;
         print(record?)

@@ -25,17 +25,27 @@ pub struct StoreFlags {
 }
 
 impl StoreFlags {
-    pub fn open(&self, config: &Arc<Config>, roots: &Roots) -> Result<GatewayClient, Failure> {
+    pub fn open(
+        &self,
+        config: &Arc<Config>,
+        roots: &Roots,
+        budget: &Budget,
+    ) -> Result<GatewayClient, Failure> {
         if let Some(url) = self.daemon.as_deref().filter(|url| !url.is_empty()) {
             let url = parse_origin(url)
                 .map_err(|why| Failure::Usage(format!("--daemon or {URL_VARIABLE}: {why}")))?;
-            return Ok(GatewayClient::Daemon(Remote::new(url, token(), roots)?));
+            return Ok(GatewayClient::Daemon(Remote::new(
+                url,
+                token(),
+                config.clone(),
+                roots,
+                budget.clone(),
+            )?));
         }
-        let budget = Budget::new(&config.limits);
-        let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, &budget))?;
+        let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, budget))?;
         let no_log = Log { format: LogFormat::Auto, file: None };
         Ok(GatewayClient::Local {
-            gateway: Gateway::new(fetcher, Store::new(config, roots, &budget)?),
+            gateway: Gateway::new(fetcher, Store::new(config, roots, budget)?),
             client: client(config)?.map(str::to_owned),
             observer: Arc::new(Observer::new(Audience::Command, &no_log)?),
         })

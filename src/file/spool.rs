@@ -64,10 +64,6 @@ impl Spool {
         Self { category: Category::Parked, holder: Holder::of("parked"), ..self.clone() }
     }
 
-    pub fn claim(&self) -> Claim {
-        self.budget.spool(self.category).claim()
-    }
-
     pub fn hold(&self) -> Held {
         let (room, memory) = (self.budget.spool(self.category).claim(), self.buffers().claim());
         Held { spool: self.clone(), room, file: None, written: 0, tail: Vec::new(), memory }

@@ -1,14 +1,18 @@
 //! Gets the file that a part stands for: from its own bytes, from the store, or from the network.
 
+use bytes::Bytes;
 use http::Method;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::Operation;
-use crate::a2a::{Assembly, Content, Declared, Part, decode_data_url, invalid, is_data_url};
+use crate::a2a::{Assembly, Content, Declared, Part, decode_data_url, invalid};
 use crate::fetch::FetchRequest;
 use crate::file::{Checks, Intake, Verified};
-use crate::json::Node;
-use crate::policy::{Size, Target};
-use crate::refusal::Refusal;
+use crate::json::{DataUrl, Node};
+use crate::observe::Audit;
+use crate::policy::{Expectation, Size, Target};
+use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, FileId, Links, Record, not_found};
 
 pub struct Acquired {
@@ -31,9 +35,9 @@ impl Acquired {
         }
     }
 
-    pub async fn keep(self, batch: &Batch) -> Result<Record, Refusal> {
+    pub async fn keep(self, operation: &Operation, batch: &Batch) -> Result<Record, Refusal> {
         match self.file {
-            File::New(file) => batch.put(file, self.filename).await,
+            File::New(file) => operation.keep(file, self.filename, batch).await,
             File::Stored(record) => Ok(record),
         }
     }
@@ -41,7 +45,11 @@ impl Acquired {
 
 impl Operation {
     /// The bytes of one part that a peer sent. Nothing is stored.
-    pub async fn fetch(&self, node: Node<'_>) -> Result<(Verified, Option<String>), Refusal> {
+    pub async fn fetch(&self, body: Bytes) -> Result<(Verified, Option<String>), Refusal> {
+        self.work_on(body, async |this, body| this.fetch_part(Node::parse(&body)?).await).await
+    }
+
+    async fn fetch_part(&self, node: Node<'_>) -> Result<(Verified, Option<String>), Refusal> {
         let part = Part::read(node, String::new).ok_or_else(|| {
             invalid("the body is not a file part")
                 .hint("Send one file part; {\"url\": \"https://…\"} is the smallest.")
@@ -73,7 +81,7 @@ impl Operation {
                 assembly.push(bytes, &checks).await?;
                 return self.assembled(assembly, declared).await;
             }
-            Content::Url(url) if is_data_url(url) => {
+            Content::Url(url) if DataUrl::is_scheme_of(url) => {
                 File::New(decode_data_url(url, checks, max_inline, self.spool()).await?)
             }
             Content::Url(url) => {
@@ -147,19 +155,35 @@ impl Operation {
             .await
     }
 
+    /// In a task of its own, so that it goes on whatever the rest of the document waits for.
     async fn download(&self, target: Target, declared: Declared) -> Result<Verified, Refusal> {
+        let this = self.clone();
+        let download = async move {
+            let audit = this.audit.download();
+            let file = this.download_here(target, declared.expect, &audit).await;
+            audit.end_download(file.as_ref().map(|file| file.facts().size));
+            file
+        };
+        let stopped = |_| Refusal::new(Code::Overloaded, "the download was stopped");
+        AbortOnDropHandle::new(tokio::spawn(download.in_current_span())).await.map_err(stopped)?
+    }
+
+    async fn download_here(
+        &self,
+        target: Target,
+        expect: Expectation,
+        audit: &Audit,
+    ) -> Result<Verified, Refusal> {
         let request = FetchRequest {
             client: self.client(),
             accept: self.caller.accept.clone(),
             authorization: self.caller.authorization.clone(),
-            ..FetchRequest::get(target, declared.expect)
+            ..FetchRequest::get(target, expect)
         };
-        let audit = self.audit.download();
-        let file =
-            async { self.gateway.fetcher.start(request, &audit).await?.whole(|_| Ok(())).await }
-                .await;
-        audit.end_download(file.as_ref().map(|file| file.facts().size));
-        file
+        let download = self.gateway.fetcher.start(request, audit).await?;
+        let mut arriving = self.arriving();
+        arriving.reach(download.length().unwrap_or_default())?;
+        download.whole(|size| arriving.reach(size)).await
     }
 }
 

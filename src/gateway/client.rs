@@ -4,15 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use http::Method;
 
 use super::{Caller, Gateway, NewFile, Operation, Remote};
-use crate::budget::offload_if_large;
-use crate::handles::Scan;
-use crate::json::{Node, to_json};
+use crate::json::to_json;
 use crate::observe::{Audit, Observer};
-use crate::policy::{Expectation, Size};
+use crate::policy::Expectation;
 use crate::refusal::Refusal;
 use crate::store::FileId;
 
@@ -55,31 +52,19 @@ impl GatewayClient {
     }
 
     /// The message in pieces, with handles in place of its files.
-    pub async fn stow(&self, message: &Bytes) -> Result<Vec<Bytes>, Refusal> {
-        // Most messages hold no file under any `min_size`, and pass even while the daemon is down.
-        let is_plain =
-            || Node::parse(message).is_ok_and(|root| Scan::new(root, Size(1)).is_empty());
+    pub async fn stow(&self, message: Bytes) -> Result<Vec<Bytes>, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => {
-                operation.render(operation.stow(message).await?.0).try_collect().await
-            }
-            Place::Daemon(_) if offload_if_large(message.len(), is_plain) => {
-                Ok(vec![message.clone()])
-            }
-            Place::Daemon(daemon) => Ok(vec![daemon.rewrite("/v1/handles/stow", message).await?]),
+            Place::Here(operation) => operation.load(operation.stow(message).await?.0).await,
+            Place::Daemon(daemon) => Ok(vec![daemon.stow(message).await?]),
         }
     }
 
     /// The arguments in pieces, with files in place of their handles. They are whole before any
     /// piece is sent on, since half a line cannot be taken back.
-    pub async fn expand(&self, arguments: &Bytes) -> Result<Vec<Bytes>, Refusal> {
+    pub async fn expand(&self, arguments: Bytes) -> Result<Vec<Bytes>, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => {
-                operation.render(operation.expand(arguments).await?.0).try_collect().await
-            }
-            Place::Daemon(daemon) => {
-                Ok(vec![daemon.rewrite("/v1/handles/expand", arguments).await?])
-            }
+            Place::Here(operation) => operation.load(operation.expand(arguments).await?.0).await,
+            Place::Daemon(daemon) => Ok(vec![daemon.expand(arguments).await?]),
         }
     }
 

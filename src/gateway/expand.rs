@@ -1,56 +1,59 @@
 //! Puts files back in place of their handles.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::Operation;
-use crate::budget::offload_if_large;
 use crate::handles::Reference;
 use crate::json::{Node, quote};
 use crate::refusal::{Code, Refusal};
-use crate::store::{FileId, Output, Record, not_found};
+use crate::store::{FileId, InlineFile, Output, Record, not_found};
 
 impl Operation {
-    pub async fn expand(&self, body: &Bytes) -> Result<(Output, Vec<Record>), Refusal> {
-        let mut strings = Vec::new();
-        let root = offload_if_large(body.len(), || {
-            Node::parse(body).inspect(|root| {
-                root.walk(&mut |_, node| {
-                    strings.extend(Reference::text_of(node).map(|text| (node, text)))
-                });
-            })
+    pub async fn expand(&self, body: Bytes) -> Result<(Output, Vec<Arc<Record>>), Refusal> {
+        self.work_on(body, async |this, body| this.expand_handles(&body).await).await
+    }
+
+    async fn expand_handles(&self, body: &Bytes) -> Result<(Output, Vec<Arc<Record>>), Refusal> {
+        let (root, mut meter, mut strings) = (Node::parse(body)?, self.meter(), Vec::new());
+        root.try_walk(&mut |_, node| {
+            if let Some(text) = Reference::text_of(node) {
+                meter.count_edit()?;
+                strings.push((node, text));
+            }
+            meter.consume(node.text().len())
         })?;
-        let (mut edits, mut records): (_, Vec<Record>) = (Vec::new(), Vec::new());
-        let mut claim = self.spool().claim();
-        for (node, text) in &strings {
-            claim.try_grow(EDIT_COST)?;
-            let Some(Reference { data_url_type, handle }) = Reference::parse(text) else {
-                continue;
-            };
+        let (mut edits, mut records): (_, Vec<Arc<Record>>) = (Vec::new(), Vec::new());
+        for (node, text) in strings {
+            let Some(Reference { data_url, handle }) = Reference::parse(&text) else { continue };
             let id = FileId::from_handle(handle);
-            let at = match records.iter().position(|record| Some(record.id) == id) {
-                Some(at) => at,
+            let record = match records.iter().find(|record| Some(record.id) == id) {
+                Some(record) => record.clone(),
                 None => {
                     self.check_count(records.len() + 1)?;
-                    records.push(self.find_handle(id, handle).await?);
-                    records.len() - 1
+                    let record = Arc::new(self.find_handle(id, handle).await?);
+                    records.push(record.clone());
+                    record
                 }
             };
-            let record = &records[at];
-            let header = data_url_type.map(|given| {
-                format!(
-                    "data:{};base64,",
-                    if given.is_empty() { record.media_type.as_str() } else { given }
-                )
+            let mut opening = quote(&match data_url {
+                Some(header) if header.stated_type().is_empty() => {
+                    format!("data:{};base64,", record.media_type)
+                }
+                Some(header) => header.text.to_owned(),
+                None => String::new(),
             });
-            let mut opening = quote(&header.unwrap_or_default());
             opening.pop();
-            edits.push((
-                node.range_in(root),
-                Output::from(opening).base64(record, false).text("\""),
-            ));
+            let file = InlineFile { record, is_twice: false };
+            edits.push((node.range_in(root), Output::from(opening).file(file).text("\"")));
         }
-        let output = Output::spliced(&body.slice_ref(root.text().as_bytes()), edits);
-        Ok((output.within(self.config().limits.json_body)?, records))
+        let output = Output::spliced(&body.slice_ref(root.text().as_bytes()), edits, meter);
+        let output = output.within(self.config().limits.json_body)?;
+        for record in &records {
+            self.verify(record).await?;
+        }
+        Ok((output, records))
     }
 
     /// The refusal is read by a model, so it says what a model can do.
@@ -71,6 +74,3 @@ impl Operation {
         })
     }
 }
-
-/// The memory that each handle in a document takes while it is expanded, rounded up.
-const EDIT_COST: usize = 1024;

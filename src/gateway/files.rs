@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use futures_util::TryStreamExt;
+
 use super::Operation;
 use crate::a2a::Chunking;
-use crate::file::{Checks, Intake, Verified};
+use crate::file::{Checks, Intake, Spool, Verified};
 use crate::http::Blocks;
 use crate::policy::{Expectation, Label};
 use crate::refusal::{Code, Refusal};
@@ -22,17 +24,16 @@ pub struct NewFile {
 impl Operation {
     pub async fn put(&self, file: NewFile, filename: Option<String>) -> Result<Record, Refusal> {
         let filename = Record::check_filename(filename)?;
-        let file = self.receive(file).await?;
+        let file = self.receive(file, self.spool()).await?;
         let batch = self.batch();
         let stored = batch.put(file, filename).await;
         batch.settle(stored).await
     }
 
-    /// One of the caller's files, if its record meets `expect`.
+    /// One of the caller's files, if it meets `expect`.
     pub async fn find(&self, id: FileId, expect: Expectation) -> Result<Record, Refusal> {
         let record = self.store().find(id, self.client()).await?;
-        Checks::of_caller(expect).facts(&record.facts())?;
-        Ok(record)
+        self.hold_to(record, expect).await
     }
 
     pub async fn read(&self, record: &Record, range: Range<u64>) -> Result<Blocks, Refusal> {
@@ -53,13 +54,33 @@ impl Operation {
     pub async fn chunks(&self, record: Record, chunking: Chunking) -> Result<Blocks, Refusal> {
         let content = self.read(&record, 0..record.size).await?;
         let config = self.gateway.config().clone();
-        chunking.cut(record, content, config, self.spool(), self.caller.encode_twice)
+        chunking.cut(record, content, config, self.caller.encode_twice)
     }
 
-    pub(super) async fn receive(&self, file: NewFile) -> Result<Verified, Refusal> {
+    /// With an expected digest the bytes are read first, since none may be sent before it matches.
+    pub(super) async fn hold_to(
+        &self,
+        record: Record,
+        expect: Expectation,
+    ) -> Result<Record, Refusal> {
+        let has_digest = expect.sha256.is_some();
+        Checks::of_caller(expect).facts(&record.facts())?;
+        if has_digest {
+            self.verify(&record).await?;
+        }
+        Ok(record)
+    }
+
+    /// Reads a file to its end. Damage that is found now gives a refusal, not a broken answer.
+    pub(super) async fn verify(&self, record: &Record) -> Result<(), Refusal> {
+        let blocks = self.read(record, 0..record.size).await?;
+        blocks.try_for_each(async |_| Ok(())).await
+    }
+
+    pub(super) async fn receive(&self, file: NewFile, spool: &Spool) -> Result<Verified, Refusal> {
         let checks = Checks { label: file.label, expect: file.expect, ..self.checks() };
         file.length.map_or(Ok(()), |length| checks.length(length))?;
-        let file = Intake::new(checks, self.spool()).take_all(file.content).await?;
+        let file = Intake::new(checks, spool).take_all(file.content).await?;
         self.audit.file(file.facts().sha256, &file.facts().content_type.media_type);
         Ok(file)
     }

@@ -1,6 +1,7 @@
 //! The operations of a running daemon, called through its API.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,13 +10,15 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Response};
 use serde::Deserialize;
+use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
 use super::NewFile;
-use crate::budget::offload_if_large;
-use crate::config::HumanDuration;
+use crate::budget::{Budget, Category, Holder, Meter};
+use crate::config::{Config, HumanDuration};
+use crate::handles::Scan;
 use crate::json::Node;
-use crate::policy::{Digest, Expectation, Label, Origin, Secret};
+use crate::policy::{Digest, Expectation, Label, Origin, Secret, Size};
 use crate::refusal::{Code, Refusal, root_cause};
 use crate::store::FileId;
 use crate::upstream::{Roots, named_endpoint_client};
@@ -25,11 +28,20 @@ pub struct Remote {
     client: reqwest::Client,
     url: Origin,
     token: Option<Secret>,
+    config: Arc<Config>,
+    budget: Budget,
 }
 
 impl Remote {
-    pub fn new(url: Origin, token: Option<Secret>, roots: &Roots) -> io::Result<Self> {
-        Ok(Self { client: named_endpoint_client(roots, Some(Duration::from_mins(5)))?, url, token })
+    pub fn new(
+        url: Origin,
+        token: Option<Secret>,
+        config: Arc<Config>,
+        roots: &Roots,
+        budget: Budget,
+    ) -> io::Result<Self> {
+        let client = named_endpoint_client(roots, Some(Duration::from_mins(5)))?;
+        Ok(Self { client, url, token, config, budget })
     }
 
     pub fn url(&self) -> &Origin {
@@ -70,19 +82,43 @@ impl Remote {
         })
     }
 
+    pub(super) async fn stow(&self, message: Bytes) -> Result<Bytes, Refusal> {
+        // Most messages hold no file under any `min_size`, and pass even while the daemon is down.
+        let (json, mut meter) = (message.clone(), Meter::new(&self.config, &self.budget));
+        let scan = async move {
+            Scan::new(Node::parse(&json)?, Size(1), &mut meter).map(|scan| scan.is_empty())
+        };
+        match self.budget.pool.offload_if_large(message.len(), scan).await {
+            Ok(true) => Ok(message),
+            _ => self.rewrite("/v1/handles/stow", message).await,
+        }
+    }
+
+    pub(super) async fn expand(&self, arguments: Bytes) -> Result<Bytes, Refusal> {
+        self.rewrite("/v1/handles/expand", arguments).await
+    }
+
     /// Posts `json` to a route that answers with a document, and returns that document.
-    pub(super) async fn rewrite(&self, route: &str, json: &Bytes) -> Result<Bytes, Refusal> {
+    async fn rewrite(&self, route: &str, json: Bytes) -> Result<Bytes, Refusal> {
         let request = self.request(Method::POST, route).header(CONTENT_TYPE, "application/json");
-        let mut response = self.send(request.body(json.clone())).await?;
-        let mut answer = Vec::new();
+        let mut response = self.send(request.body(json)).await?;
+        let malformed = || self.unavailable(&io::Error::other("its answer holds no document"));
+        let length = response.content_length().ok_or_else(malformed)? as usize;
+        let deadline = Instant::now() + self.config.policy.fallback().settings.timeout;
+        let claim = self
+            .budget
+            .memory(Category::Document, Holder::of(route))
+            .wait(length, deadline)
+            .await?;
+        let mut answer = Vec::with_capacity(length);
         while let Some(block) = response.chunk().await.map_err(|error| self.unavailable(&error))? {
             answer.extend_from_slice(&block);
         }
-        let answer = Bytes::from(answer);
-        let document =
-            offload_if_large(answer.len(), || Node::parse(&answer).ok()?.get("document"));
-        let missing = || self.unavailable(&io::Error::other("its answer holds no document"));
-        Ok(answer.slice_ref(document.ok_or_else(missing)?.text().as_bytes()))
+        let answer = claim.attach(answer);
+        let document = async move {
+            Some(answer.slice_ref(Node::parse(&answer).ok()?.get("document")?.text().as_bytes()))
+        };
+        self.budget.pool.offload_if_large(length, document).await.ok_or_else(malformed)
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::Operation;
-use crate::budget::offload_if_large;
+use crate::budget::Meter;
 use crate::file::{Checks, Intake};
 use crate::handles::{Scan, Swap};
 use crate::json::Node;
@@ -14,17 +14,18 @@ use crate::refusal::Refusal;
 use crate::store::{Batch, Output, Record};
 
 impl Operation {
-    pub async fn stow(&self, body: &Bytes) -> Result<(Output, Vec<Record>), Refusal> {
-        let min_size = self.config().handles.min_size;
-        let (root, scan) = offload_if_large(body.len(), || {
-            Node::parse(body).map(|root| (root, Scan::new(root, min_size)))
-        })?;
-        let batch = self.batch();
-        let stowed = self.store_files(&scan, root, &batch).await;
-        let (swaps, records) = batch.settle(stowed).await?;
-        let edits = offload_if_large(body.len(), || scan.edits(root, &mut swaps.into_iter()));
-        let edits = edits.into_iter().map(|(range, text)| (range, Output::from(text))).collect();
-        Ok((Output::spliced(&body.slice_ref(root.text().as_bytes()), edits), records))
+    pub async fn stow(&self, body: Bytes) -> Result<(Output, Vec<Record>), Refusal> {
+        self.work_on(body, async |this, body| {
+            let (root, mut meter, batch) = (Node::parse(&body)?, this.meter(), this.batch());
+            let scan = Scan::new(root, this.config().handles.min_size, &mut meter)?;
+            let stowed = this.store_files(&scan, root, &batch, &mut meter).await;
+            let (swaps, records) = batch.settle(stowed).await?;
+            let edits = scan.edits(root, &mut swaps.into_iter());
+            let edits =
+                edits.into_iter().map(|(range, text)| (range, Output::from(text))).collect();
+            Ok((Output::spliced(&body.slice_ref(root.text().as_bytes()), edits, meter), records))
+        })
+        .await
     }
 
     async fn store_files(
@@ -32,6 +33,7 @@ impl Operation {
         scan: &Scan,
         root: Node<'_>,
         batch: &Batch,
+        meter: &mut Meter,
     ) -> Result<(Vec<Option<Swap>>, Vec<Record>), Refusal> {
         let mut files: Vec<_> = scan.files(root).into_iter().enumerate().collect();
         let mut swaps: Vec<Option<Swap>> = files.iter().map(|_| None).collect();
@@ -51,6 +53,7 @@ impl Operation {
             for block in found.content.blocks() {
                 intake.push(&block?).await?;
             }
+            meter.consume(found.content.string.text().len())?;
             let file = intake.finish()?;
             let (sha256, is_kept) = (
                 file.facts().sha256,
@@ -61,7 +64,7 @@ impl Operation {
                 None if is_kept => None,
                 None => {
                     self.check_count(records.len() + 1)?;
-                    records.push(batch.put(file, None).await?);
+                    records.push(self.keep(file, None, batch).await?);
                     Some(records.len() - 1)
                 }
             };

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::publish::EXPIRES_AT;
 use super::{NewFile, Operation};
 use crate::a2a::{Dialect, stamped};
+use crate::file::Checks;
 use crate::json::{Object, read_as};
 use crate::policy::{Digest, Expectation, MediaType};
 use crate::refusal::{Code, Refusal};
@@ -82,15 +83,18 @@ impl Operation {
     }
 
     /// For an `id` from [`Self::verify_link`], whoever owns the file.
-    pub async fn find_linked(&self, id: FileId) -> Result<Record, Refusal> {
-        self.store().find_for_anyone(id).await
+    pub async fn find_linked(&self, id: FileId, expect: Expectation) -> Result<Record, Refusal> {
+        self.hold_to(self.store().find_for_anyone(id).await?, expect).await
     }
 
-    /// For an `id` from [`Self::verify_link`]. The offer says what is expected, not the peer.
-    pub async fn upload(&self, id: FileId, file: NewFile) -> Result<Record, Refusal> {
+    /// For an `id` from [`Self::verify_link`]. The file has to be as it was offered, and
+    /// also as the peer says it is.
+    pub async fn upload(&self, id: FileId, mut file: NewFile) -> Result<Record, Refusal> {
         let _permit = self.gateway.uploads.enter(id)?;
         let slot = self.store().find_slot(id).await?;
-        let file = self.receive(NewFile { expect: slot.expect.clone(), ..file }).await?;
+        let stated = std::mem::replace(&mut file.expect, slot.expect.clone());
+        let file = self.receive(file, &self.spool().parked()).await?;
+        Checks::of_caller(stated).facts(file.facts())?;
         self.store().clone().fill_slot(slot, file).await
     }
 }

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::nested::{Edit, lift};
+use super::nested::lift;
 use super::{Reference, likeness};
-use crate::json::{Base64, Node, Object, Step, quote, splice};
+use crate::budget::Meter;
+use crate::json::{Base64, DataUrlHeader, Edit, Node, Object, Step, quote, splice};
 use crate::policy::{Label, Size};
+use crate::refusal::Refusal;
 
 /// Where the files are, in the order that [`Scan::files`] and [`Scan::rewrite`] both follow.
 pub struct Scan(Vec<Find>);
@@ -52,15 +54,16 @@ pub struct Swap {
     pub caption: Option<String>,
 }
 
-struct Finder {
+struct Finder<'a> {
+    meter: &'a mut Meter,
     min_size: Size,
     /// Typed files below `min_size`, whose untyped copies have to go too.
     small: HashSet<String>,
 }
 
 impl Scan {
-    pub fn new(root: Node, min_size: Size) -> Self {
-        Finder { min_size, small: HashSet::new() }.scan(root, 0)
+    pub fn new(root: Node, min_size: Size, meter: &mut Meter) -> Result<Self, Refusal> {
+        Finder { meter, min_size, small: HashSet::new() }.scan(root, 0)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -124,44 +127,72 @@ impl Place {
     }
 }
 
-impl Finder {
-    fn scan(&mut self, root: Node, nesting: usize) -> Scan {
-        let mut places = self.typed(root, nesting > 0);
+impl Finder<'_> {
+    fn scan(&mut self, root: Node, nesting: usize) -> Result<Scan, Refusal> {
+        let mut places = self.typed(root, nesting > 0)?;
         let typed: HashSet<usize> = places.iter().map(|place| place.string.start).collect();
         let mut nested = Vec::new();
-        root.walk(&mut |path, node| {
+        root.try_walk(&mut |path, node| {
+            self.meter.consume(node.text().len())?;
             if !node.is_string()
                 || node.text().len() < SHORTEST
                 || typed.contains(&node.range_in(root).start)
                 || is_opaque(path)
             {
-                return;
+                return Ok(());
             }
             let (string, start) = (node.range_in(root), node.prefix(HEADER));
-            if !start.trim_start().starts_with(['{', '[']) {
-                places.extend(self.untyped(node, &start, path, string));
-            } else if let Some(text) = node.as_str().filter(|_| nesting < MAX_NESTING) {
-                let Ok(inner) = Node::parse(text.as_bytes()) else { return };
-                let (scan, value) =
-                    (self.scan(inner, nesting + 1), inner.range_in(Node::trusted(&text)));
-                if !scan.is_empty() {
-                    nested.push(Find::Nested { string, text: text.into_owned(), value, scan });
-                }
+            if start.trim_start().starts_with(['{', '[']) {
+                nested.extend(self.nested(node, string, nesting + 1)?);
+            } else if let Some(place) = self.untyped(node, &start, path, string) {
+                self.meter.count_edit()?;
+                places.push(place);
             }
-        });
-        Scan(places.into_iter().map(Find::File).chain(nested).collect())
+            Ok::<_, Refusal>(())
+        })?;
+        Ok(Scan(places.into_iter().map(Find::File).chain(nested).collect()))
+    }
+
+    /// Looks inside a string that may be JSON itself. Reading it means copying it.
+    fn nested(
+        &mut self,
+        node: Node,
+        string: Range<usize>,
+        nesting: usize,
+    ) -> Result<Option<Find>, Refusal> {
+        if nesting > MAX_NESTING {
+            return Ok(None);
+        }
+        self.meter.allocate(string.len())?;
+        let mut text = String::with_capacity(string.len());
+        text.extend(node.pieces());
+        if let Ok(inner) = Node::parse(text.as_bytes()) {
+            let (scan, value) = (self.scan(inner, nesting)?, inner.range_in(Node::trusted(&text)));
+            if !scan.is_empty() {
+                return Ok(Some(Find::Nested { string, text, value, scan }));
+            }
+        }
+        self.meter.free(string.len());
+        Ok(None)
     }
 
     /// Image, audio and blob members, which are files whatever their size.
-    fn typed(&mut self, root: Node, is_nested: bool) -> Vec<Place> {
+    fn typed(&mut self, root: Node, is_nested: bool) -> Result<Vec<Place>, Refusal> {
         let mut places: Vec<Place> = Vec::new();
         // The depths of the open objects that have a member worth a second look.
         let mut marked: Vec<usize> = Vec::new();
-        root.walk(&mut |path, node| {
+        root.try_walk(&mut |path, node| {
+            self.meter.consume(node.text().len())?;
             if marked.pop_if(|depth| *depth == path.len()).is_some() && !is_opaque(path) {
                 let is_protocol =
                     !is_nested && !path.iter().any(|step| step.is("structuredContent"));
-                places.extend(self.typed_member(root, node, path, is_protocol));
+                if let Some(place) = Self::typed_member(root, node, path, is_protocol) {
+                    // An embedded resource is found twice: by itself, and then as its block.
+                    if places.pop_if(|last| last.string == place.string).is_none() {
+                        self.note_typed(root, &place)?;
+                    }
+                    places.push(place);
+                }
             }
             let is_of_interest = path.last().is_some_and(|step| match node.is_string() {
                 true => step.is("data") || step.is("blob"),
@@ -170,21 +201,21 @@ impl Finder {
             if is_of_interest && marked.last() != Some(&(path.len() - 1)) {
                 marked.push(path.len() - 1);
             }
-        });
-        // An embedded resource is found twice: by itself, and then as its block.
-        places.reverse();
-        places.dedup_by_key(|place| place.string.start);
-        places.reverse();
-        places
+            Ok::<_, Refusal>(())
+        })?;
+        Ok(places)
     }
 
-    fn typed_member(
-        &mut self,
-        root: Node,
-        object: Node,
-        path: &[Step],
-        is_protocol: bool,
-    ) -> Option<Place> {
+    fn note_typed(&mut self, root: Node, place: &Place) -> Result<(), Refusal> {
+        let string = root.at(place.string.clone());
+        if (Base64 { string, skip: place.header.len() }).size() < self.min_size.0 {
+            self.meter.allocate(string.text().len())?;
+            self.small.extend(string.as_str().map(Cow::into_owned));
+        }
+        self.meter.count_edit()
+    }
+
+    fn typed_member(root: Node, object: Node, path: &[Step], is_protocol: bool) -> Option<Place> {
         let kind = object.get("type").map(|kind| kind.prefix(16));
         let (holder, key) = match kind.as_deref() {
             Some("image" | "audio") => (object, "data"),
@@ -204,18 +235,17 @@ impl Finder {
             uri: holder
                 .get("uri")
                 .map(|uri| uri.prefix(HEADER))
-                .filter(|uri| !uri.starts_with("data:")),
+                .filter(|uri| DataUrlHeader::parse(uri).is_none()),
         });
-        let header = data_url_header(&string.prefix(HEADER)).unwrap_or_default().to_owned();
+        let start = string.prefix(HEADER);
+        let header =
+            DataUrlHeader::parse_base64(&start).map_or("", |header| header.text).to_owned();
         let content = Base64 { string, skip: header.len() };
         // Elsewhere these names may be a coincidence. In a block, bad base64 is for the caller to refuse.
         if Reference::text_of(string).is_some()
             || (block.is_none() && !content.blocks().all(|block| block.is_ok()))
         {
             return None;
-        }
-        if content.size() < self.min_size.0 {
-            self.small.extend(string.as_str().map(Cow::into_owned));
         }
         let label =
             holder.get("mimeType").map_or(Label::NONE, |label| Label::parse(&label.prefix(HEADER)));
@@ -229,7 +259,8 @@ impl Finder {
         path: &[Step],
         string: Range<usize>,
     ) -> Option<Place> {
-        let header = data_url_header(start).unwrap_or_default();
+        let data_url = DataUrlHeader::parse_base64(start);
+        let header = data_url.as_ref().map_or("", |header| header.text);
         let key = path.iter().rev().find_map(|step| match step {
             Step::Key(key) => Some(key.prefix(HEADER)),
             Step::Item => None,
@@ -242,15 +273,9 @@ impl Finder {
         let content = Base64 { string: node, skip: header.len() };
         let is_file = Reference::parse(start).is_none()
             && (is_copy() || likeness::is_file(content, &key.unwrap_or_default(), self.min_size));
-        let label = Label::parse(header.get(5..).unwrap_or_default());
+        let label = Label::parse(data_url.as_ref().map_or("", DataUrlHeader::stated_type));
         is_file.then(|| Place { string, header: header.to_owned(), label, block: None })
     }
-}
-
-/// `data:…;base64,`
-fn data_url_header(start: &str) -> Option<&str> {
-    let header = start.get(..=start.find(',')?)?;
-    (header.starts_with("data:") && header.ends_with(";base64,")).then_some(header)
 }
 
 /// What the protocol says a client must hand back or act on exactly as it came.

@@ -1,12 +1,8 @@
 //! Edits JSON that lies inside a JSON string, without writing that string anew.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
-use crate::json::{Node, quote};
-
-/// A range of a text, and what replaces it.
-pub type Edit = (Range<usize>, String);
+use crate::json::{Edit, Node, quote};
 
 /// Turns edits to the content of `string` into edits to `root`, which holds it.
 /// They are in order, and count from `offset` in that content.

@@ -7,6 +7,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::{Scan, Swap};
+use crate::budget::Meter;
 use crate::json::Node;
 use crate::policy::Size;
 
@@ -122,7 +123,10 @@ fn json_in_text_changes_only_where_its_files_are() {
     let text = document(&STANDARD.encode(noise(5, 2000)));
     let root = Node::trusted(&text);
     let swaps = (0..3).map(|_| Some(Swap { text: "handle".to_owned(), caption: None })).collect();
-    assert_eq!(Scan::new(root, Size::kib(1)).rewrite(root, swaps), Some(document("handle")));
+    assert_eq!(
+        Scan::new(root, Size::kib(1), &mut Meter::unlimited()).unwrap().rewrite(root, swaps),
+        Some(document("handle"))
+    );
 }
 
 fn is_file(name: &str, text: &str) -> bool {
@@ -132,7 +136,7 @@ fn is_file(name: &str, text: &str) -> bool {
 fn count(document: &Value) -> usize {
     let text = document.to_string();
     let root = Node::trusted(&text);
-    Scan::new(root, Size::kib(1)).files(root).len()
+    Scan::new(root, Size::kib(1), &mut Meter::unlimited()).unwrap().files(root).len()
 }
 
 fn noise(seed: u64, size: usize) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! Base64 inside a JSON string, decoded a block at a time.
+//! Base64 inside a JSON string, decoded and encoded a block at a time.
 //!
 //! Either alphabet, padded or not, with line breaks. Anything else is an error, since lenient
 //! decoders turn it into a different file without a word.
@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::{
-    STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD, URL_SAFE_PAD_INDIFFERENT,
+    STANDARD, STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT, URL_SAFE_NO_PAD, URL_SAFE_PAD_INDIFFERENT,
 };
 use memchr::{memchr2, memchr2_iter, memchr3_iter};
 
@@ -26,6 +26,12 @@ pub struct Decoder {
     pending: Vec<u8>,
     is_standard: bool,
     is_url_safe: bool,
+}
+
+pub struct Encoder {
+    /// Only the last block may be padded, so up to two bytes carry over to the next.
+    carried: Vec<u8>,
+    again: Option<Box<Self>>,
 }
 
 impl<'a> Base64<'a> {
@@ -100,6 +106,21 @@ impl Decoder {
         let engine =
             if self.is_url_safe { &URL_SAFE_PAD_INDIFFERENT } else { &STANDARD_PAD_INDIFFERENT };
         engine.decode(&self.pending).map_err(refuse)
+    }
+}
+
+impl Encoder {
+    /// With `is_twice`, it gives the base64 of the base64.
+    pub fn new(is_twice: bool) -> Self {
+        Self { carried: Vec::new(), again: is_twice.then(|| Box::new(Self::new(false))) }
+    }
+
+    /// After the last block of one string, it is ready for the next string.
+    pub fn push(&mut self, block: &[u8], is_last: bool) -> String {
+        let mut bytes = [&self.carried, block].concat();
+        self.carried = bytes.split_off(if is_last { bytes.len() } else { bytes.len() / 3 * 3 });
+        let text = STANDARD.encode(bytes);
+        self.again.as_mut().map(|again| again.push(text.as_bytes(), is_last)).unwrap_or(text)
     }
 }
 

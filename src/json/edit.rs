@@ -1,12 +1,14 @@
 //! Writes JSON around pieces of a document that stay as they were.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::ops::Range;
 
 use serde::Serialize;
 
 use super::Node;
+
+/// A range of a text, and what replaces it.
+pub type Edit = (Range<usize>, String);
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
@@ -18,17 +20,35 @@ pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
-/// `text` with each range replaced. An edit inside an earlier one is dropped.
-pub fn splice(text: &str, mut edits: Vec<(Range<usize>, String)>) -> String {
+/// A stretch of a text that has been edited.
+pub enum Spliced<T> {
+    Kept(Range<usize>),
+    New(T),
+}
+
+/// A text of `length` bytes with each range replaced, as stretches in order. An edit inside an
+/// earlier one is dropped.
+pub fn splice_with<T>(length: usize, mut edits: Vec<(Range<usize>, T)>) -> Vec<Spliced<T>> {
     edits.sort_by_key(|(range, _)| range.start);
-    let (mut spliced, mut at) = (String::new(), 0);
+    let (mut stretches, mut at) = (Vec::new(), 0);
     for (range, replacement) in edits {
-        if let Some(kept) = text.get(at..range.start) {
-            spliced.extend([kept, &replacement]);
+        if range.start >= at {
+            stretches.extend([Spliced::Kept(at..range.start), Spliced::New(replacement)]);
             at = range.end;
         }
     }
-    spliced + &text[at..]
+    stretches.push(Spliced::Kept(at..length));
+    stretches
+}
+
+/// The same, as a new string.
+pub fn splice(text: &str, edits: Vec<Edit>) -> String {
+    let stretches = splice_with(text.len(), edits);
+    let pieces = stretches.iter().map(|stretch| match stretch {
+        Spliced::Kept(range) => &text[range.clone()],
+        Spliced::New(replacement) => replacement,
+    });
+    pieces.collect::<Vec<_>>().concat()
 }
 
 /// An object under construction, whose values are JSON text.
@@ -36,10 +56,19 @@ pub fn splice(text: &str, mut edits: Vec<(Range<usize>, String)>) -> String {
 pub struct Object<'a> {
     /// Its members are copied as they are written, except those that were set or removed.
     base: Option<Node<'a>>,
-    changes: Vec<(&'a str, Option<Cow<'a, str>>)>,
+    changes: Vec<(&'a str, Option<Value<'a>>)>,
+}
+
+enum Value<'a> {
+    Json(String),
+    Object(Object<'a>),
+    Placeholder,
 }
 
 impl<'a> Object<'a> {
+    /// Written where a file's base64 belongs. No JSON text holds a raw NUL.
+    pub const PLACEHOLDER: &'static str = "\0";
+
     pub fn like(base: impl Into<Option<Node<'a>>>) -> Self {
         Self { base: base.into(), changes: Vec::new() }
     }
@@ -52,9 +81,17 @@ impl<'a> Object<'a> {
 
     /// `json` is written as it is: pass a string through [`quote`] first.
     pub fn with(self, name: &'a str, json: impl Display) -> Self {
-        let mut object = self.without(&[name]);
-        object.changes.push((name, Some(json.to_string().into())));
-        object
+        self.set(name, Value::Json(json.to_string()))
+    }
+
+    /// Unlike [`Self::with`], this copies nothing of `object`'s base.
+    pub fn with_object(self, name: &'a str, object: Self) -> Self {
+        self.set(name, Value::Object(object))
+    }
+
+    /// Sets a string that holds only [`Self::PLACEHOLDER`].
+    pub fn with_placeholder(self, name: &'a str) -> Self {
+        self.set(name, Value::Placeholder)
     }
 
     pub fn with_str(self, name: &'a str, text: impl Display) -> Self {
@@ -65,22 +102,47 @@ impl<'a> Object<'a> {
     pub fn with_some(self, name: &'a str, text: Option<impl Display>) -> Self {
         text.into_iter().fold(self, |object, text| object.with_str(name, text))
     }
+
+    /// Writes it in pieces. Each run of members that stay is one slice of the base.
+    pub fn write<E>(&self, out: &mut dyn FnMut(&str) -> Result<(), E>) -> Result<(), E> {
+        let mut separators = [""].into_iter().chain(std::iter::repeat(","));
+        out("{")?;
+        for run in self.base.into_iter().flat_map(|base| self.kept_runs(base)) {
+            separators.next().into_iter().chain([run]).try_for_each(&mut *out)?;
+        }
+        for (name, value) in &self.changes {
+            let Some(value) = value else { continue };
+            separators.next().into_iter().chain([&*quote(name), ":"]).try_for_each(&mut *out)?;
+            match value {
+                Value::Json(json) => out(json)?,
+                Value::Object(object) => object.write(out)?,
+                Value::Placeholder => {
+                    ["\"", Self::PLACEHOLDER, "\""].into_iter().try_for_each(&mut *out)?
+                }
+            }
+        }
+        out("}")
+    }
+
+    fn kept_runs(&self, base: Node<'a>) -> impl Iterator<Item = &'a str> {
+        let is_kept = |(key, _): &(Node, Node)| !self.changes.iter().any(|(name, _)| key.is(name));
+        let mut entries = base.entries();
+        std::iter::from_fn(move || {
+            let first = entries.find(is_kept)?;
+            let (_, last) = entries.by_ref().take_while(is_kept).last().unwrap_or(first);
+            Some(&base.text()[first.0.range_in(base).start..last.range_in(base).end])
+        })
+    }
+
+    fn set(self, name: &'a str, value: Value<'a>) -> Self {
+        let mut object = self.without(&[name]);
+        object.changes.push((name, Some(value)));
+        object
+    }
 }
 
 impl Display for Object<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_kept = |key: &str| self.changes.iter().all(|(name, _)| *name != key);
-        let kept = self.base.into_iter().flat_map(Node::members).filter(|(key, _)| is_kept(key));
-        let set = self
-            .changes
-            .iter()
-            .filter_map(|(name, json)| Some((Cow::Borrowed(*name), json.as_deref()?)));
-        f.write_str("{")?;
-        for (index, (name, json)) in
-            kept.map(|(key, value)| (key, value.text())).chain(set).enumerate()
-        {
-            write!(f, "{}{}:{json}", if index == 0 { "" } else { "," }, quote(&name))?;
-        }
-        f.write_str("}")
+        self.write(&mut |piece| f.write_str(piece))
     }
 }

@@ -3,33 +3,37 @@
 use bytes::Bytes;
 
 use super::schema::{self, Tools};
-use super::{batch, root};
-use crate::gateway::GatewayClient;
+use super::{Relay, batch, root};
+use crate::budget::{Category, Holder};
 use crate::handles::Reference;
-use crate::json::{Node, quote, splice};
+use crate::json::{Edit, Node, Spliced, quote, splice, splice_with};
 use crate::refusal::Refusal;
 
 /// The message in pieces, with each handle in a tool's arguments replaced by its file.
-pub async fn expand(
-    message: &Bytes,
-    tools: &Tools,
-    gateway: &GatewayClient,
-) -> Result<Vec<Bytes>, Refusal> {
-    let (root, mut pieces, mut at) = (root(message), Vec::new(), 0);
+pub async fn expand(message: &Bytes, relay: &Relay) -> Result<Vec<Bytes>, Refusal> {
+    let (root, mut edits) = (root(message), Vec::new());
     for request in batch(root) {
-        let Some((arguments, marked)) = with_handles(request, tools) else { continue };
-        let range = arguments.range_in(root);
-        pieces.push(message.slice(at..range.start));
-        pieces.extend(gateway.expand(&marked.into()).await?);
-        at = range.end;
+        let Some((arguments, as_urls)) = with_handles(request, &relay.tools) else { continue };
+        let text = arguments.text();
+        let marked = if as_urls.is_empty() {
+            message.slice_ref(text.as_bytes())
+        } else {
+            let mut copy = relay.budget.memory(Category::Edits, Holder::NONE).claim();
+            copy.try_grow(text.len())?;
+            copy.attach(splice(text, as_urls))
+        };
+        edits.push((arguments.range_in(root), relay.gateway.expand(marked).await?));
     }
-    pieces.push(message.slice(at..));
-    Ok(pieces)
+    let pieces = splice_with(message.len(), edits).into_iter().flat_map(|stretch| match stretch {
+        Spliced::Kept(range) => vec![message.slice(range)],
+        Spliced::New(pieces) => pieces,
+    });
+    Ok(pieces.collect())
 }
 
-/// A tool call's arguments, if they hold a handle. Also their text, in which a handle has become a
-/// data URL wherever the tool takes a URL.
-fn with_handles<'a>(request: Node<'a>, tools: &Tools) -> Option<(Node<'a>, String)> {
+/// A tool call's arguments, if they hold a handle. Also the edits that make a handle a data URL
+/// wherever the tool takes a URL.
+fn with_handles<'a>(request: Node<'a>, tools: &Tools) -> Option<(Node<'a>, Vec<Edit>)> {
     request.get_str("method").filter(|method| method == "tools/call")?;
     let params = request.get("params")?;
     let arguments = params.get("arguments")?;
@@ -44,5 +48,5 @@ fn with_handles<'a>(request: Node<'a>, tools: &Tools) -> Option<(Node<'a>, Strin
             as_urls.push((node.range_in(arguments), quote(&format!("data:;base64,{text}"))));
         }
     });
-    has_handle.then(|| (arguments, splice(arguments.text(), as_urls)))
+    has_handle.then_some((arguments, as_urls))
 }

@@ -1,20 +1,14 @@
-//! One message's bytes, gathered within a limit.
-
-use std::io;
+//! One message's bytes, or its outline if they cannot be kept.
 
 use bytes::Bytes;
-use memchr::{memchr, memchr2_iter};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use memchr::memchr2_iter;
 
 use super::Skeleton;
-use crate::budget::offload_if_large;
 use crate::json::Node;
-use crate::policy::Size;
 
 pub enum Frame {
     Whole(Vec<u8>),
-    /// Only its outline was kept.
-    TooLarge(Skeleton),
+    Dropped(Broken),
 }
 
 /// What is known of a message that cannot be relayed.
@@ -31,16 +25,18 @@ impl Default for Frame {
 }
 
 impl Frame {
-    pub fn push(&mut self, bytes: &[u8], limit: Size) {
+    pub fn push(&mut self, bytes: &[u8]) {
         match self {
-            Self::Whole(held) if (held.len() + bytes.len()) as u64 <= limit.0 => {
-                held.extend_from_slice(bytes)
-            }
-            Self::Whole(held) => {
-                *self = Self::TooLarge(Skeleton::of(held));
-                self.push(bytes, limit);
-            }
-            Self::TooLarge(skeleton) => skeleton.feed(bytes),
+            Self::Whole(held) => held.extend_from_slice(bytes),
+            Self::Dropped(broken) => broken.skeleton.feed(bytes),
+        }
+    }
+
+    /// The bytes that it holds.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Whole(held) => held.len(),
+            Self::Dropped(_) => 0,
         }
     }
 
@@ -48,18 +44,21 @@ impl Frame {
         matches!(self, Self::Whole(held) if held.trim_ascii().is_empty())
     }
 
+    /// Keeps only the outline, from now on.
+    pub fn drop_bytes(self, why: String) -> Self {
+        match self {
+            Self::Whole(held) => Self::Dropped(Broken { skeleton: Skeleton::of(&held), why }),
+            dropped => dropped,
+        }
+    }
+
     /// The message, on one line.
-    pub fn parse(self, limit: Size) -> Result<Bytes, Broken> {
+    pub fn parse(self) -> Result<Bytes, Broken> {
         let mut bytes = match self {
             Self::Whole(bytes) => bytes,
-            Self::TooLarge(skeleton) => {
-                let why = format!("is over the limit of {limit} (json_body under [limits])");
-                return Err(Broken { skeleton, why });
-            }
+            Self::Dropped(broken) => return Err(broken),
         };
-        let parsed = offload_if_large(bytes.len(), || {
-            Node::parse(&bytes).ok().filter(|root| root.is_object() || root.is_array())
-        });
+        let parsed = Node::parse(&bytes).ok().filter(|root| root.is_object() || root.is_array());
         let Some(root) = parsed else {
             let why = format!("is not JSON-RPC: {}", excerpt(&bytes));
             return Err(Broken { skeleton: Skeleton::of(&bytes), why });
@@ -74,26 +73,6 @@ impl Frame {
                 .for_each(|byte| *byte = b' ');
         }
         Ok(Bytes::from(bytes).slice(range))
-    }
-}
-
-/// The next line that is not blank.
-pub async fn read_line(
-    input: &mut (impl AsyncBufRead + Unpin),
-    limit: Size,
-) -> io::Result<Option<Frame>> {
-    let mut frame = Frame::default();
-    loop {
-        let block = input.fill_buf().await?;
-        let (length, line_end) = (block.len(), memchr(b'\n', block));
-        frame.push(&block[..line_end.unwrap_or(length)], limit);
-        input.consume(line_end.map_or(length, |at| at + 1));
-        match (length, line_end) {
-            (0, _) => return Ok(Some(frame).filter(|frame| !frame.is_blank())),
-            (_, Some(_)) if frame.is_blank() => frame = Frame::default(),
-            (_, Some(_)) => return Ok(Some(frame)),
-            (_, None) => {}
-        }
     }
 }
 
@@ -114,9 +93,10 @@ mod tests {
         let message =
             br#"{"result":{"id":1,"text":"\"id\":2,}\\"},"id":"a,\"b","more":[{"id":3}]}"#;
         for size in 1..message.len() {
-            let mut frame = Frame::default();
-            message.chunks(size).for_each(|piece| frame.push(piece, Size(20)));
-            let skeleton = frame.parse(Size(20)).err().map(|broken| broken.skeleton);
+            let (held, rest) = message.split_at(size);
+            let mut frame = Frame::Whole(held.to_vec()).drop_bytes(String::new());
+            rest.chunks(size).for_each(|piece| frame.push(piece));
+            let skeleton = frame.parse().err().map(|broken| broken.skeleton);
             assert_eq!(skeleton.as_ref().and_then(Skeleton::id), Some(r#""a,\"b""#));
         }
     }

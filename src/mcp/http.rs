@@ -13,11 +13,12 @@ use futures_util::stream;
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use reqwest::{Body, RequestBuilder};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::{self, Fault};
-use super::sse::Events;
-use super::{Outgoing, Relay, root};
+use super::{Outgoing, Relay, not_called, root};
+use crate::budget::{Category, Claim, Holder};
+use crate::http::EventReader;
 use crate::json::{Node, Object};
 use crate::observe::notice;
 use crate::sync::lock;
@@ -84,18 +85,23 @@ impl Session {
         if keys.is_empty() {
             return self.notify(message).await;
         }
+        let connections = self.relay.budget.memory(Category::Transfer, Holder::NONE);
+        let memory = match connections.wait(CALL_COST, Instant::now() + self.relay.timeout).await {
+            Ok(claim) => claim,
+            Err(refusal) => return self.relay.close(&keys, &not_called(&refusal)).await,
+        };
         if is_method(&message, "initialize") {
             *self.endpoint.handshake.lock().await = message.original.clone();
             lock(&self.endpoint.session).clear();
-            tokio::spawn(self.clone().call(message, keys));
+            tokio::spawn(self.clone().call(message, keys, memory));
             // What the client sends next needs the session, even if it does not wait for it.
             _ = timeout(IN_ORDER, self.relay.calls.finished("initialize")).await;
         } else if let [key] = &keys[..] {
             // Closing its stream is how a sessionless call is cancelled, and frees any other's.
             let cancellation = self.relay.calls.cancellation(key);
-            tokio::spawn(cancellation.run_until_cancelled_owned(self.call(message, keys)));
+            tokio::spawn(cancellation.run_until_cancelled_owned(self.call(message, keys, memory)));
         } else {
-            tokio::spawn(self.call(message, keys));
+            tokio::spawn(self.call(message, keys, memory));
         }
     }
 
@@ -115,22 +121,24 @@ impl Session {
     }
 
     /// Sends a call, relays what comes back, and answers it itself if the server does not.
-    async fn call(self, message: Outgoing, keys: Vec<String>) {
-        let failure = self.exchange(&message, &keys).await.err().unwrap_or(HttpError::Unanswered);
+    async fn call(self, message: Outgoing, keys: Vec<String>, _memory: Claim) {
+        let failure = self.exchange(message, &keys).await.err().unwrap_or(HttpError::Unanswered);
         self.relay.close(&keys, &Fault::from(failure)).await;
     }
 
-    async fn exchange(&self, message: &Outgoing, keys: &[String]) -> Result<(), HttpError> {
-        let mut answer = self.post_mending(message).await?;
-        if is_method(message, "initialize") {
+    async fn exchange(&self, message: Outgoing, keys: &[String]) -> Result<(), HttpError> {
+        let mut answer = self.post_mending(&message).await?;
+        if is_method(&message, "initialize") {
             lock(&self.endpoint.session).extend(answer.session());
         }
+        // The server has taken the call, so its memory can go to the next.
+        drop(message);
         if !answer.is_stream() {
-            self.relay.relay_answer(answer.message().await?).await;
+            self.relay.take_message(Ok(answer.message().await?)).await;
             return Ok(());
         }
         let is_done = || !keys.iter().any(|key| self.relay.calls.is_waiting(key));
-        let (session, mut events) = (self.endpoint.session(), Events::default());
+        let (session, mut events) = (self.endpoint.session(), EventReader::default());
         for _ in 0..MAX_RESUMPTIONS {
             let ended = self.relay_events(&mut answer, &mut events, is_done).await;
             // With sessions, a server may close the stream and expect to be asked for the rest.
@@ -143,8 +151,8 @@ impl Session {
         Ok(())
     }
 
-    /// Two refusals are for an HTTP client to put right, which ours does not know that it is.
-    /// Both say that the call was not run, so it is safe to send again.
+    /// Puts right two refusals that our client cannot, since it speaks stdio: a lost session, and
+    /// headers that do not match the body. Both say that the call was not run, so it is safe to send again.
     async fn post_mending(&self, message: &Outgoing) -> Result<Answer, HttpError> {
         let session = self.endpoint.session();
         match self.post(message, &session).await {
@@ -196,7 +204,7 @@ impl Session {
     /// Follows the stream on which a server sends requests and notifications of its own.
     fn listen(self, session: HeaderMap) {
         tokio::spawn(async move {
-            let mut events = Events::default();
+            let mut events = EventReader::default();
             while self.endpoint.session() == session {
                 match self.reopen(&mut events, &session).await {
                     Ok(mut stream) => {
@@ -214,19 +222,17 @@ impl Session {
     async fn relay_events(
         &self,
         stream: &mut Answer,
-        events: &mut Events,
+        events: &mut EventReader,
         is_done: impl Fn() -> bool,
     ) -> Result<(), HttpError> {
         loop {
             // Reading to the end lets the connection be used again, but the end may never come.
-            let frames = match is_done() {
-                true => timeout(RETRY, stream.frames(events)).await.unwrap_or(Ok(None)),
-                false => stream.frames(events).await,
+            let event = match is_done() {
+                true => timeout(RETRY, stream.next_event(events)).await.unwrap_or(Ok(None)),
+                false => stream.next_event(events).await,
             };
-            let Some(frames) = frames? else { return Ok(()) };
-            for frame in frames {
-                self.relay.take_frame(frame).await;
-            }
+            let Some(message) = event? else { return Ok(()) };
+            self.relay.take_message(message).await;
         }
     }
 
@@ -240,17 +246,21 @@ impl Session {
             .header(CONTENT_LENGTH, message.pieces.iter().map(Bytes::len).sum::<usize>())
             .headers(routing::headers(root(&message.original), &self.relay.tools))
             .body(Body::wrap_stream(stream::iter(pieces)));
-        Answer::to(request, self.relay.limit).await
+        Answer::to(request, &self.relay.from_server).await
     }
 
     /// Opens the server's own stream, or takes up a broken one where `events` left it.
-    async fn reopen(&self, events: &mut Events, session: &HeaderMap) -> Result<Answer, HttpError> {
+    async fn reopen(
+        &self,
+        events: &mut EventReader,
+        session: &HeaderMap,
+    ) -> Result<Answer, HttpError> {
         events.restart();
         let mut request = self.endpoint.request(Method::GET, session).header(ACCEPT, EVENT_STREAM);
         if let Some(id) = &events.last_id {
             request = request.header("last-event-id", &id[..]);
         }
-        let answer = Answer::to(request, self.relay.limit).await?;
+        let answer = Answer::to(request, &self.relay.from_server).await?;
         if answer.is_stream() { Ok(answer) } else { Err(HttpError::Unanswered) }
     }
 }
@@ -264,13 +274,15 @@ fn version(result: Node) -> Option<(HeaderName, HeaderValue)> {
     Some((VERSION, result.get_str("protocolVersion")?.parse().ok()?))
 }
 
-async fn pause(events: &Events) {
+async fn pause(events: &EventReader) {
     sleep(events.retry.unwrap_or(RETRY).clamp(RETRY / 10, MAX_RETRY)).await;
 }
 
 const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
+/// A connection, its read buffer, and the start of an answer.
+const CALL_COST: usize = 256 << 10;
 /// How long one message may hold back the next.
 const IN_ORDER: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);

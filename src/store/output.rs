@@ -3,62 +3,88 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
 
 use super::{Record, Store};
+use crate::budget::{Claim, Meter, Share};
 use crate::http::Blocks;
+use crate::json::{Encoder, Object, Spliced, splice_with};
 use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
 
 #[derive(Default)]
-pub struct Output(Vec<Piece>);
+pub struct Output {
+    pieces: Vec<Piece>,
+    /// For the pieces, and the text in them that is not the source's.
+    memory: Vec<Claim>,
+}
 
 enum Piece {
     Text(Bytes),
-    Base64(Box<Record>),
-    /// The base64 of the base64.
-    Base64Twice(Box<Record>),
+    File(InlineFile),
+}
+
+#[derive(Clone)]
+pub struct InlineFile {
+    pub record: Arc<Record>,
+    /// Whether it is written as the base64 of its base64.
+    pub is_twice: bool,
 }
 
 impl Output {
     /// `source` with each range replaced. What lies between them is shared, not copied.
-    pub fn spliced(source: &Bytes, mut edits: Vec<(Range<usize>, Self)>) -> Self {
-        edits.sort_by_key(|(range, _)| range.start);
-        let (mut output, mut at) = (Self::default(), 0);
-        for (range, replacement) in edits {
-            output = output.text(source.slice(at..range.start)).then(replacement);
-            at = range.end;
-        }
-        output.text(source.slice(at..))
+    pub fn spliced(source: &Bytes, edits: Vec<(Range<usize>, Self)>, meter: Meter) -> Self {
+        let start = Self { pieces: Vec::new(), memory: meter.into_claim().into_iter().collect() };
+        splice_with(source.len(), edits).into_iter().fold(start, |output, stretch| match stretch {
+            Spliced::Kept(range) => output.text(source.slice(range)),
+            Spliced::New(replacement) => output.then(replacement),
+        })
+    }
+
+    /// `object`, with `file` in its placeholder. What it keeps of `source` is shared if it is long.
+    pub fn object(
+        object: &Object,
+        source: &Bytes,
+        file: Option<InlineFile>,
+        meter: &mut Meter,
+    ) -> Result<Self, Refusal> {
+        let (mut pieces, mut copied) = (Vec::new(), String::new());
+        object.write(&mut |text| {
+            let piece = match &file {
+                Some(file) if text == Object::PLACEHOLDER => Piece::File(file.clone()),
+                _ if text.len() >= WORTH_SHARING
+                    && source.as_ptr_range().contains(&text.as_ptr()) =>
+                {
+                    Piece::Text(source.slice_ref(text.as_bytes()))
+                }
+                _ => return meter.allocate(text.len()).map(|()| copied.push_str(text)),
+            };
+            pieces.extend([Piece::Text(std::mem::take(&mut copied).into()), piece]);
+            Ok(())
+        })?;
+        Ok(Self { pieces, memory: Vec::new() }.text(copied))
     }
 
     pub fn text(mut self, text: impl Into<Bytes>) -> Self {
-        self.0.push(Piece::Text(text.into()));
+        self.pieces.push(Piece::Text(text.into()));
         self
     }
 
-    pub fn base64(mut self, record: &Record, is_twice: bool) -> Self {
-        let record = Box::new(record.clone());
-        self.0.push(if is_twice { Piece::Base64Twice(record) } else { Piece::Base64(record) });
+    pub fn file(mut self, file: InlineFile) -> Self {
+        self.pieces.push(Piece::File(file));
         self
     }
 
     pub fn then(mut self, other: Self) -> Self {
-        self.0.extend(other.0);
+        self.pieces.extend(other.pieces);
+        self.memory.extend(other.memory);
         self
     }
 
     pub fn len(&self) -> u64 {
-        let encoded = |size: u64| size.div_ceil(3) * 4;
-        let length = |piece: &Piece| match piece {
-            Piece::Text(text) => text.len() as u64,
-            Piece::Base64(record) => encoded(record.size),
-            Piece::Base64Twice(record) => encoded(encoded(record.size)),
-        };
-        self.0.iter().map(length).sum()
+        self.pieces.iter().map(Piece::len).sum()
     }
 
     pub fn within(self, json_body: Size) -> Result<Self, Refusal> {
@@ -71,24 +97,50 @@ impl Output {
     }
 
     pub fn into_blocks(self, store: &Arc<Store>) -> Blocks {
-        let store = store.clone();
+        let (store, memory) = (store.clone(), self.memory);
         let open = move |piece| {
-            let store = store.clone();
+            let (store, _memory) = (store.clone(), &memory);
             async move {
-                Ok::<_, Refusal>(match piece {
-                    Piece::Text(text) => stream::iter([Ok(text)]).boxed(),
-                    Piece::Base64(record) => encode(store.read(&record, 0..record.size).await?),
-                    Piece::Base64Twice(record) => {
-                        encode(encode(store.read(&record, 0..record.size).await?))
+                match piece {
+                    // Copies, so that a client who stops reading keeps one block and not the source.
+                    Piece::Text(text) => {
+                        let starts = (0..text.len()).step_by(BLOCK);
+                        let copy = move |at| {
+                            Ok(Bytes::copy_from_slice(&text[at..text.len().min(at + BLOCK)]))
+                        };
+                        Ok(stream::iter(starts.map(copy)).boxed())
                     }
-                })
+                    Piece::File(file) => file.encode(&store).await,
+                }
             }
         };
-        stream::iter(self.0)
-            .then(open)
-            .try_flatten()
-            .try_filter(|block| std::future::ready(!block.is_empty()))
-            .boxed()
+        stream::iter(self.pieces).then(open).try_flatten().boxed()
+    }
+
+    /// All of it in memory, once `memory` has room for the files.
+    pub async fn load(
+        self,
+        store: &Store,
+        memory: &Share,
+        deadline: Instant,
+    ) -> Result<Vec<Bytes>, Refusal> {
+        let files = self.pieces.iter().filter(|piece| matches!(piece, Piece::File(_)));
+        let claim = match files.map(Piece::len).sum::<u64>() {
+            0 => None,
+            size => Some(memory.wait(size as usize, deadline).await?),
+        };
+        let mut loaded = Vec::new();
+        for piece in self.pieces {
+            match piece {
+                Piece::Text(text) => loaded.push(text),
+                Piece::File(file) => {
+                    loaded.extend(file.encode(store).await?.try_collect::<Vec<_>>().await?)
+                }
+            }
+        }
+        // Empty pieces carry the claims, which last as long as the list does.
+        loaded.extend(self.memory.into_iter().chain(claim).map(|claim| claim.attach([])));
+        Ok(loaded)
     }
 }
 
@@ -98,14 +150,27 @@ impl From<String> for Output {
     }
 }
 
-fn encode(blocks: Blocks) -> Blocks {
-    // Only the last block may be padded, so up to two bytes carry over to the next.
-    let mut carried = Vec::new();
-    let ended = blocks.map_ok(Some).chain(stream::iter([Ok(None)]));
-    let encode = move |block: Option<Bytes>| {
-        carried.extend_from_slice(block.as_deref().unwrap_or_default());
-        let ready = if block.is_some() { carried.len() / 3 * 3 } else { carried.len() };
-        Bytes::from(STANDARD.encode(carried.drain(..ready).as_slice()))
-    };
-    ended.map_ok(encode).boxed()
+impl Piece {
+    fn len(&self) -> u64 {
+        let encoded = |size: u64| size.div_ceil(3) * 4;
+        match self {
+            Self::Text(text) => text.len() as u64,
+            Self::File(InlineFile { record, is_twice: false }) => encoded(record.size),
+            Self::File(InlineFile { record, is_twice: true }) => encoded(encoded(record.size)),
+        }
+    }
 }
+
+impl InlineFile {
+    async fn encode(self, store: &Store) -> Result<Blocks, Refusal> {
+        let (size, mut at, mut encoder) = (self.record.size, 0, Encoder::new(self.is_twice));
+        let encode = move |block: Bytes| {
+            at += block.len() as u64;
+            Bytes::from(encoder.push(&block, at == size))
+        };
+        Ok(store.read(&self.record, 0..size).await?.map_ok(encode).boxed())
+    }
+}
+
+const WORTH_SHARING: usize = 4096;
+const BLOCK: usize = 64 << 10;

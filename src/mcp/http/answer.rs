@@ -7,16 +7,21 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use reqwest::{RequestBuilder, Response};
 
 use super::SESSION;
+use crate::http::{EventPiece, EventReader};
 use crate::mcp::calls::Fault;
-use crate::mcp::sse::Events;
-use crate::mcp::{Frame, is_json_rpc, root};
-use crate::policy::{Label, Size};
+use crate::mcp::frame::{Broken, Frame};
+use crate::mcp::inbox::{Arriving, Inbox};
+use crate::mcp::{is_json_rpc, root};
+use crate::policy::Label;
 use crate::refusal::root_cause;
 
 /// A response with a status of success.
 pub struct Answer {
     response: Response,
-    limit: Size,
+    inbox: Inbox,
+    /// What is left of the last block of a stream.
+    unread: Bytes,
+    arriving: Arriving,
 }
 
 pub enum HttpError {
@@ -28,8 +33,13 @@ pub enum HttpError {
 }
 
 impl Answer {
-    pub async fn to(request: RequestBuilder, limit: Size) -> Result<Self, HttpError> {
-        let answer = Self { response: request.send().await?, limit };
+    pub async fn to(request: RequestBuilder, inbox: &Inbox) -> Result<Self, HttpError> {
+        let answer = Self {
+            response: request.send().await?,
+            inbox: inbox.clone(),
+            unread: Bytes::new(),
+            arriving: inbox.begin(),
+        };
         let status = answer.response.status();
         if status.is_success() {
             return Ok(answer);
@@ -48,19 +58,39 @@ impl Answer {
 
     /// The whole of a body that is not a stream.
     pub async fn message(mut self) -> Result<Bytes, HttpError> {
-        let mut frame = Frame::default();
-        while let Frame::Whole(_) = frame {
+        while let Frame::Whole(_) = self.arriving.frame {
             let Some(block) = self.response.chunk().await? else { break };
-            frame.push(&block, self.limit);
+            self.arriving.push(&block).await;
         }
         let message =
-            frame.parse(self.limit).map_err(|broken| HttpError::Unreadable(broken.why))?;
+            self.arriving.finish().await.map_err(|broken| HttpError::Unreadable(broken.why))?;
         if is_json_rpc(root(&message)) { Ok(message) } else { Err(HttpError::Unanswered) }
     }
 
-    /// The events that the next bytes of a stream complete, or `None` at its end.
-    pub async fn frames(&mut self, events: &mut Events) -> Result<Option<Vec<Frame>>, HttpError> {
-        Ok(self.response.chunk().await?.map(|block| events.feed(&block, self.limit)))
+    /// The next message of a stream, or `None` at its end.
+    pub async fn next_event(
+        &mut self,
+        events: &mut EventReader,
+    ) -> Result<Option<Result<Bytes, Broken>>, HttpError> {
+        loop {
+            let block = self.unread.clone();
+            let mut rest = &block[..];
+            let piece = events.read(&mut rest);
+            self.unread = block.slice_ref(rest);
+            match piece {
+                Some(EventPiece::Data(data)) => self.arriving.push(&data).await,
+                Some(EventPiece::End { is_message }) => {
+                    let message = std::mem::replace(&mut self.arriving, self.inbox.begin());
+                    if is_message && !message.frame.is_blank() {
+                        return Ok(Some(message.finish().await));
+                    }
+                }
+                None => match self.response.chunk().await? {
+                    Some(block) => self.unread = block,
+                    None => return Ok(None),
+                },
+            }
+        }
     }
 
     /// The `result` of a call that the relay made for itself.
@@ -68,10 +98,9 @@ impl Answer {
         if !self.is_stream() {
             return member(&self.message().await?, "result").ok_or(HttpError::Unanswered);
         }
-        let mut events = Events::default();
-        while let Some(frames) = self.frames(&mut events).await? {
-            let mut messages = frames.into_iter().filter_map(|frame| frame.parse(self.limit).ok());
-            if let Some(result) = messages.find_map(|message| member(&message, "result")) {
+        let mut events = EventReader::default();
+        while let Some(message) = self.next_event(&mut events).await? {
+            if let Some(result) = message.ok().and_then(|message| member(&message, "result")) {
                 return Ok(result);
             }
         }

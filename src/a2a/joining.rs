@@ -1,0 +1,232 @@
+//! One artifact while its chunks are joined: the file so far, and all else that it has said.
+
+use std::collections::BTreeMap;
+
+use super::document::Artifact;
+use super::part::expectation;
+use super::{Assembly, Joiner, Part, invalid, stamped};
+use crate::budget::{Category, Claim, Holder, Meter};
+use crate::config::A2a;
+use crate::file::Spool;
+use crate::json::{Node, quote};
+use crate::policy::Expectation;
+use crate::refusal::{Code, Refusal};
+
+pub struct Joining {
+    spool: Spool,
+    /// Made by the first chunk.
+    file: Option<Assembly>,
+    chunks: usize,
+    expect: Expectation,
+    /// Why the file is refused. The artifact can still be written, so that the refusal has a part.
+    fault: Option<Refusal>,
+    /// The artifact's parts so far, with one in place of all the chunks.
+    parts: Vec<String>,
+    stand_in: Option<usize>,
+    /// Its other members, and its metadata, with the latest value of each.
+    members: BTreeMap<String, String>,
+    metadata: BTreeMap<String, String>,
+    /// The cost of those three.
+    kept: usize,
+    memory: Claim,
+}
+
+/// An artifact that is complete.
+pub struct Finished {
+    /// As JSON, with one empty part in place of its chunks.
+    pub text: String,
+    /// That part's index.
+    pub stand_in: usize,
+    pub file: Result<Assembly, Refusal>,
+}
+
+impl Joining {
+    /// One that `will_wait` for later chunks is charged to what peers may park.
+    pub fn new(spool: &Spool, will_wait: bool) -> Box<Self> {
+        let category = if will_wait { Category::PartialArtifact } else { Category::Edits };
+        Box::new(Self {
+            spool: if will_wait { spool.parked() } else { spool.clone() },
+            file: None,
+            chunks: 0,
+            expect: Expectation::default(),
+            fault: None,
+            parts: Vec::new(),
+            stand_in: None,
+            members: BTreeMap::new(),
+            metadata: BTreeMap::new(),
+            kept: 0,
+            memory: spool.budget.memory(category, Holder::NONE).claim(),
+        })
+    }
+
+    /// Fails only if the artifact cannot be kept. What is wrong with its file is noted as a fault.
+    pub async fn add(
+        &mut self,
+        joiner: &Joiner<'_>,
+        artifact: &Artifact<'_>,
+        parts: &[Part<'_>],
+        meter: &mut Meter,
+    ) -> Result<(), Refusal> {
+        let metadata = artifact.node.get("metadata");
+        let declared =
+            expectation(metadata, &joiner.config.a2a).and_then(|expect| self.declare(&expect));
+        self.note(declared);
+        let is_other = |(key, _): &(Node, Node)| {
+            !["parts", "content", "metadata"].iter().any(|name| key.is(name))
+        };
+        for entry in artifact.node.entries().filter(is_other) {
+            self.keep_entry(entry, false, meter)?;
+        }
+        for entry in metadata.into_iter().flat_map(Node::entries) {
+            self.keep_entry(entry, true, meter)?;
+        }
+
+        let chunks: Vec<_> = parts.iter().filter(|part| part.inline().is_some()).collect();
+        let mut chunks = chunks.into_iter().peekable();
+        for node in artifact.node.get("parts").into_iter().flat_map(Node::items) {
+            meter.consume(node.text().len())?;
+            let Some(part) = chunks.next_if(|part| std::ptr::eq(part.node.text(), node.text()))
+            else {
+                self.keep_part(node.text())?;
+                continue;
+            };
+            let added = self.add_chunk(joiner, part).await;
+            self.note(added);
+            if self.stand_in.is_none() {
+                self.keep_part(&meter.write(&part.emptied(part.metadata()))?)?;
+                self.stand_in = Some(self.parts.len() - 1);
+            }
+        }
+        Ok(())
+    }
+
+    /// The first fault stands.
+    pub fn note(&mut self, outcome: Result<(), Refusal>) {
+        self.fault = self.fault.take().or(outcome.err());
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    /// Gets ready to wait for the next chunk.
+    pub async fn park(&mut self) -> Result<(), Refusal> {
+        let bytes = match &mut self.file {
+            Some(file) => file.park().await?,
+            None => 0,
+        };
+        self.memory.resize(PARKED_COST + self.kept + bytes)
+    }
+
+    pub fn finish(self, a2a: &A2a, meter: &mut Meter) -> Result<Finished, Refusal> {
+        let Self { file: Some(file), stand_in: Some(stand_in), mut parts, .. } = self else {
+            return Err(invalid("an artifact's chunks belong in its parts"));
+        };
+        if let Some(part) = Part::read(Node::trusted(&parts[stand_in]), String::new) {
+            parts[stand_in] =
+                meter.write(&part.emptied(stamped(part.metadata(), &self.expect, a2a)))?;
+        }
+        // Its text is put together in up to three steps.
+        meter.allocate(3 * self.kept)?;
+        let entries = |map: BTreeMap<String, String>| {
+            map.into_iter().map(|(key, value)| format!("{key}:{value}")).collect::<Vec<_>>()
+        };
+        let mut members = entries(self.members);
+        if !self.metadata.is_empty() {
+            members.push(format!("\"metadata\":{{{}}}", entries(self.metadata).join(",")));
+        }
+        members.push(format!("\"parts\":[{}]", parts.join(",")));
+        let text = format!("{{{}}}", members.join(","));
+        Ok(Finished { text, stand_in, file: self.fault.map_or(Ok(file), Err) })
+    }
+
+    async fn add_chunk(&mut self, joiner: &Joiner<'_>, part: &Part<'_>) -> Result<(), Refusal> {
+        let a2a = &joiner.config.a2a;
+        let declared = part.declared(a2a).and_then(|declared| self.declare(&declared.expect));
+        let file = self
+            .file
+            .get_or_insert_with(|| Assembly::new(part.dialect, Some(a2a.max_inline), &self.spool));
+        self.chunks += 1;
+        declared?;
+        match part.inline() {
+            Some(bytes) if self.fault.is_none() => file.push(bytes, &joiner.checks).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn keep_part(&mut self, text: &str) -> Result<(), Refusal> {
+        self.make_room(text.len())?;
+        self.parts.push(text.to_owned());
+        Ok(())
+    }
+
+    fn keep_entry(
+        &mut self,
+        (key, value): (Node, Node),
+        is_metadata: bool,
+        meter: &mut Meter,
+    ) -> Result<(), Refusal> {
+        let length = key.text().len() + value.text().len();
+        meter.consume(length)?;
+        self.make_room(length)?;
+        // One spelling for each key, however it was escaped.
+        let key = quote(&key.as_str().unwrap_or_default());
+        let (map, key_length) =
+            (if is_metadata { &mut self.metadata } else { &mut self.members }, key.len());
+        if let Some(replaced) = map.insert(key, value.text().to_owned()) {
+            let freed = ENTRY_COST + key_length + replaced.len();
+            self.kept = self.kept.saturating_sub(freed);
+            self.memory.shrink(freed);
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self, length: usize) -> Result<(), Refusal> {
+        if self.parts.len() + self.members.len() + self.metadata.len() >= MAX_ENTRIES {
+            let message =
+                format!("an artifact in chunks has over {MAX_ENTRIES} other parts and members");
+            return Err(Refusal::new(Code::RequestTooLarge, message)
+                .hint("Send the file as an artifact of its own."));
+        }
+        self.kept += ENTRY_COST + length;
+        self.memory.try_grow(ENTRY_COST + length)
+    }
+
+    /// Every digest and size that any chunk declares is that of the whole file.
+    fn declare(&mut self, new: &Expectation) -> Result<(), Refusal> {
+        let Expectation { sha256, size, .. } = &mut self.expect;
+        if new.sha256.is_some_and(|new| *sha256.get_or_insert(new) != new) {
+            return Err(Refusal::new(
+                Code::DigestMismatch,
+                "the chunks declare different digests for the file",
+            ));
+        }
+        if new.size.is_some_and(|new| *size.get_or_insert(new) != new) {
+            return Err(Refusal::new(
+                Code::SizeMismatch,
+                "the chunks declare different sizes for the file",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A stream can lose a chunk on the way, and only a digest or a size would show it.
+    pub fn check_provable(&self, artifact: &Artifact, is_append: bool) -> Result<(), Refusal> {
+        let is_stream = artifact.update.is_some()
+            && (is_append || self.chunks > 1 || self.metadata.contains_key("\"concatenate\""));
+        if is_stream && !self.expect.proves_length() {
+            let message =
+                "the chunks declare neither a digest nor a size, so a lost one would go unnoticed";
+            return Err(invalid(message).hint(
+                "Put the whole file's sha256 and size in a chunk's or the artifact's metadata.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// What keeping one more string costs beyond its length.
+const ENTRY_COST: usize = 128;
+/// The struct itself, its place in the table, and the first node of each map.
+const PARKED_COST: usize = size_of::<Joining>() + 1536;
+const MAX_ENTRIES: usize = 10_000;

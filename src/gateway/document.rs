@@ -1,0 +1,134 @@
+//! What the operations on a JSON document share: its way in and out, and its limits.
+
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+
+use super::Operation;
+use crate::a2a::too_many;
+use crate::budget::{Category, Holder, Meter};
+use crate::file::Verified;
+use crate::http::Blocks;
+use crate::policy::Size;
+use crate::refusal::{Code, Refusal};
+use crate::store::{Batch, Output, Record};
+
+/// Bytes that count towards `bytes_per_document` until this is dropped.
+pub(super) struct Arriving<'a> {
+    operation: &'a Operation,
+    size: u64,
+}
+
+impl Operation {
+    /// A whole document in memory. It is spooled as it arrives, and only then waits for memory, so
+    /// a sender who is slow or only declares a `length` holds none.
+    pub async fn receive_document(
+        &self,
+        mut content: Blocks,
+        length: Option<u64>,
+        limit: Size,
+    ) -> Result<Bytes, Refusal> {
+        let memory = |size| self.budget().memory(Category::Document, Holder::for_document(size));
+        let largest = Size(memory(u64::MAX).largest());
+        let check =
+            |size: u64| {
+                let too_large = |limit| {
+                    Refusal::new(
+                        Code::RequestTooLarge,
+                        format!("the body is over the limit of {limit}"),
+                    )
+                };
+                match Size(size) {
+                    size if size > limit => Err(too_large(limit)),
+                    size if size > largest => Err(too_large(largest)
+                        .hint("Send less at once, or raise memory under [limits].")),
+                    _ => Ok(()),
+                }
+            };
+        check(length.unwrap_or_default())?;
+        let mut held = self.spool().hold();
+        while let Some(block) = content.try_next().await? {
+            check(held.len() + block.len() as u64)?;
+            held.push(&block).await?;
+        }
+        let memory = memory(held.len());
+        held.load(&memory, self.deadline()).await
+    }
+
+    /// A rewritten document's bytes. The files in it are read from the store as they are sent.
+    pub fn render(&self, output: Output) -> Blocks {
+        output.into_blocks(self.store())
+    }
+
+    /// The same bytes, all in memory.
+    pub(super) async fn load(&self, output: Output) -> Result<Vec<Bytes>, Refusal> {
+        let memory = self.budget().memory(Category::Document, Holder::of("expanded documents"));
+        output.load(self.store(), &memory, self.deadline()).await
+    }
+
+    /// Does `work` on `body`, on the compute pool if that is large.
+    pub(super) async fn work_on<F>(
+        &self,
+        body: Bytes,
+        work: impl FnOnce(Self, Bytes) -> F,
+    ) -> F::Output
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.budget().pool.offload_if_large(body.len(), work(self.clone(), body)).await
+    }
+
+    pub(super) fn meter(&self) -> Meter {
+        Meter::new(self.config(), self.budget())
+    }
+
+    pub(super) fn check_count(&self, files: usize) -> Result<(), Refusal> {
+        let limit = self.config().limits.files_per_document;
+        if files > limit { Err(too_many(limit)) } else { Ok(()) }
+    }
+
+    /// Stores one of the document's files.
+    pub(super) async fn keep(
+        &self,
+        file: Verified,
+        filename: Option<String>,
+        batch: &Batch,
+    ) -> Result<Record, Refusal> {
+        self.count_bytes(file.facts().size)?;
+        batch.put(file, filename).await
+    }
+
+    pub(super) fn arriving(&self) -> Arriving<'_> {
+        Arriving { operation: self, size: 0 }
+    }
+
+    fn count_bytes(&self, more: u64) -> Result<(), Refusal> {
+        let limit = self.config().limits.bytes_per_document;
+        let add = |size: u64| size.checked_add(more).filter(|size| *size <= limit.0);
+        self.files_size.try_update(Ordering::Relaxed, Ordering::Relaxed, add).map(drop).map_err(
+            |_| {
+                Refusal::new(
+                    Code::RequestTooLarge,
+                    format!("the document's files are over {limit} together"),
+                )
+                .hint("Send fewer at once, or raise bytes_per_document under [limits].")
+            },
+        )
+    }
+}
+
+impl Arriving<'_> {
+    /// Notes that the file has at least `size` bytes.
+    pub fn reach(&mut self, size: u64) -> Result<(), Refusal> {
+        self.operation.count_bytes(size.saturating_sub(self.size))?;
+        self.size = self.size.max(size);
+        Ok(())
+    }
+}
+
+impl Drop for Arriving<'_> {
+    fn drop(&mut self) {
+        self.operation.files_size.fetch_sub(self.size, Ordering::Relaxed);
+    }
+}
