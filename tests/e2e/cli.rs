@@ -1,6 +1,7 @@
 //! The commands.
 
 mod command_line;
+mod diagnostics;
 mod env;
 mod explain;
 mod get;

@@ -2,7 +2,7 @@
 
 mod bodies;
 mod downloads;
-mod encodings;
+pub mod encodings;
 mod expectations;
 mod media_types;
 mod origin_failures;

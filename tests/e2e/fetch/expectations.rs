@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::bodies::digest_field;
-use crate::harness::{Gate, Origin, Reply, Request, pdf, sha256};
+use crate::harness::{Gate, LINKS, Origin, Reply, Request, pdf, sha256, text};
 
 #[tokio::test]
 async fn a_digest_may_be_written_in_any_usual_way() {
@@ -91,4 +91,35 @@ async fn an_expectation_on_a_connect_is_refused_and_never_ignored() {
     let gate = Gate::start(&[], "").await;
     let connect = Request::connect("files.test:443").header("Fetchgate-Size", "1");
     gate.connection().await.send(connect).await.assert_refused(400, "invalid_request");
+}
+
+#[tokio::test]
+async fn an_expectation_on_one_of_our_own_routes_is_checked_or_refused() {
+    let gate = Gate::start(&[], LINKS).await;
+    let expecting =
+        |request: Request, bytes: &[u8]| request.header("Fetchgate-Sha256", sha256(bytes));
+    let ca = gate.ca_pem().into_bytes();
+    gate.send(expecting(Request::get("/ca.pem"), &ca)).await.assert_ok(&ca);
+    for route in ["/ca.pem", "/ca-bundle.pem"] {
+        gate.send(expecting(Request::get(route), b"other"))
+            .await
+            .assert_refused(403, "digest_mismatch");
+    }
+    for request in [
+        Request::get("/healthz"),
+        Request::get("/v1/limits"),
+        Request::document("/v1/handles/stow", "{}"),
+    ] {
+        gate.send(expecting(request, b"other")).await.assert_refused(400, "invalid_request");
+    }
+
+    let offer = gate.submit("/v1/uploads", "{}").await.json();
+    let put = Request::new("PUT", text(&offer["uploadUrl"])).body("file");
+    let get = Request::get(text(&offer["part"]["url"]));
+    for (request, status) in [(put, 201), (get, 200)] {
+        gate.follow_link(expecting(request.clone(), b"other"))
+            .await
+            .assert_refused(403, "digest_mismatch");
+        gate.follow_link(expecting(request, b"file")).await.assert_status(status);
+    }
 }

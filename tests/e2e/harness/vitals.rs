@@ -23,6 +23,11 @@ impl Gate {
             .await;
     }
 
+    pub async fn metric_passes(&self, series: &str, value: u64) {
+        until(&format!("{series} to pass {value}"), async || self.metric(series).await > value)
+            .await;
+    }
+
     pub fn descriptors(&self) -> usize {
         std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
     }

@@ -1,0 +1,112 @@
+//! Origins that send what was not asked for, and clients that do not read what was.
+
+use http::Version;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::harness::{ADMIN, Client, Gate, Origin, Reply, Request, Stream, pdf, sha256, until};
+
+/// An HTTP/2 origin that answers its first request with `frames(stream id)`.
+fn scripted_http2(frames: fn(u32) -> Vec<u8>) -> Origin {
+    Origin::tls().alpn(&["h2"]).handling(move |mut stream| async move {
+        stream.read_exact(&mut [0; 24]).await.unwrap();
+        stream.write_all(&frame(SETTINGS, 0, 0, b"")).await.unwrap();
+        let id = next_request(&mut stream).await;
+        _ = stream.write_all(&frames(id)).await;
+        _ = stream.flush().await;
+        _ = stream.read_to_end(&mut Vec::new()).await;
+    })
+}
+
+async fn next_request(stream: &mut Stream) -> u32 {
+    loop {
+        let (length_and_kind, _flags) = (stream.read_u32().await.unwrap(), stream.read_u8().await);
+        let id = stream.read_u32().await.unwrap();
+        stream.read_exact(&mut vec![0; length_and_kind as usize >> 8]).await.unwrap();
+        if length_and_kind as u8 == HEADERS {
+            return id;
+        }
+    }
+}
+
+fn frame(kind: u8, flags: u8, id: u32, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &id.to_be_bytes(), payload]
+        .concat()
+}
+
+fn head(id: u32, status: &[u8; 3]) -> Vec<u8> {
+    frame(HEADERS, END_HEADERS, id, &[b"\x08\x03", &status[..]].concat())
+}
+
+fn answer(id: u32, status: &[u8; 3]) -> Vec<u8> {
+    [head(id, status), frame(DATA, END_STREAM, id, b"file")].concat()
+}
+
+#[tokio::test]
+async fn a_few_interim_responses_pass_and_a_flood_is_refused_in_either_version() {
+    let http1 = |count| {
+        let hints = "HTTP/1.1 103 Early Hints\r\n\r\n".repeat(count);
+        Origin::serving(Reply::raw(hints + "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nfile"))
+    };
+    let few = [
+        http1(32),
+        scripted_http2(|id| [head(id, b"103").repeat(32), answer(id, b"200")].concat()),
+    ];
+    let floods = [http1(50_000), scripted_http2(|id| head(id, b"103").repeat(50_000))];
+    let gate = Gate::start(&[&few[0], &few[1], &floods[0], &floods[1]], "").await;
+    for (few, flood) in few.iter().zip(&floods) {
+        gate.get(few.url("/")).await.assert_ok("file");
+        let refused = gate.get(flood.url("/")).await;
+        assert!(
+            refused.assert_refused(502, "upstream_protocol").message().contains("interim"),
+            "{refused:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_204_that_carries_the_expected_bytes_is_not_a_file() {
+    let origin = scripted_http2(|id| answer(id, b"204"));
+    let gate = Gate::start(&[&origin], "").await;
+    let refused =
+        gate.send(Request::get(origin.url("/")).header("Fetchgate-Sha256", sha256("file"))).await;
+    assert!(
+        gate.audit_of(refused.assert_refused(502, "upstream_protocol")).await["sha256"].is_null()
+    );
+}
+
+#[tokio::test]
+async fn unread_streams_are_charged_leave_room_for_others_and_are_given_back() {
+    let (large, other) =
+        (Origin::serving(Reply::ok(pdf(8 << 20))), Origin::serving(Reply::ok("fine")));
+    let gate = Gate::start(&[&large, &other], &format!("{ADMIN}limits.memory = '16MiB'")).await;
+    let mut client = Client::open(&gate, &large.url("/"), Version::HTTP_2).await;
+    let unread: Vec<_> = (0..100).map(|_| client.get(&large.url("/"))).collect();
+
+    // One origin's half of the limit is room for 64, and the rest wait.
+    large.requests.nth(63).await;
+    gate.get(other.url("/")).await.assert_ok("fine");
+    assert_eq!(large.requests.count(), 64);
+    assert!((8 << 20..=16 << 20).contains(&gate.metric("memory_bytes").await));
+
+    drop((unread, client));
+    until("the memory to be given back", async || gate.metric("memory_bytes").await < 1 << 20)
+        .await;
+}
+
+#[tokio::test]
+async fn several_threads_serve_connections_if_asked_to() {
+    let origin = Origin::serving(Reply::ok(pdf(1 << 20)));
+    let workers = async |threads: usize| {
+        let gate = Gate::start(&[&origin], &format!("limits.threads = {threads}")).await;
+        let started = std::fs::read_dir(format!("/proc/{}/task", gate.pid())).unwrap().count();
+        gate.get(origin.url("/")).await.assert_ok(pdf(1 << 20));
+        started
+    };
+    assert!(workers(12).await >= workers(1).await + 8);
+}
+
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const SETTINGS: u8 = 4;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
