@@ -6,6 +6,8 @@ mod decode;
 mod download;
 mod headers;
 mod received;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::Arc;
@@ -25,6 +27,8 @@ use crate::policy::{
 };
 use crate::refusal::{Code, Refusal};
 use crate::upstream::{OriginBody, Outgoing, Roots, Upstream, timed_out};
+#[cfg(any(test, fuzzing))]
+pub use decode::{Coding, decode};
 pub use download::{Download, Release};
 
 /// One config, and the means to fetch under it.

@@ -4,32 +4,25 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a target reports a finding")]
 
-use std::collections::HashSet;
-use std::time::Duration;
+mod bodies;
+mod documents;
+mod framing;
 
 use base64::prelude::*;
-use futures_util::FutureExt;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tokio::io::BufReader;
 use url::Url;
 
-use crate::a2a::{Content, Document};
-use crate::budget::{Budget, Meter};
-use crate::config::A2a;
-use crate::handles::{Scan, Swap};
-use crate::http::{EventReader, write_event};
-use crate::json::{Base64, Node, Object, quote};
-use crate::mcp::{Frame, Inbox, Skeleton};
 use crate::policy::{
-    Digest, Expectation, Host, HostPattern, Label, MediaType, SNIFF_LEN, Size, Target,
-    effective_type, explain_failure, has_signature, is_signed,
+    Digest, Expectation, Host, HostPattern, Label, MediaType, SNIFF_LEN, Target, effective_type,
+    explain_failure, has_signature, is_signed,
 };
-use crate::redact::redact;
 use crate::refusal::Code;
-use crate::store::FileId;
+pub use bodies::{codings, ranges};
+pub use documents::{data_urls, documents};
+pub use framing::framing;
 
 /// A URL, two host patterns, then a `Location`.
 pub fn urls(input: &[u8]) {
@@ -162,196 +155,6 @@ pub fn types(input: &[u8]) {
     }
 }
 
-/// A JSON document: an A2A message, a tool's result or a line of a log.
-pub fn documents(input: &[u8]) {
-    // With `raw_value`, serde_json gives one key a meaning of its own.
-    let tree = serde_json::from_slice::<Value>(input).ok();
-    let tree = tree.filter(|_| !String::from_utf8_lossy(input).contains("RawValue"));
-    let Ok(root) = Node::parse(input) else { return assert_eq!(tree, None) };
-    if let Some(tree) = &tree {
-        assert_eq!(&to_tree(root), tree);
-        if root.is_object() {
-            assert_eq!(&tree_of(&Object::like(root).to_string()).unwrap(), tree);
-        }
-    }
-
-    let (mut walked, mut repeats_a_key) = (Vec::new(), false);
-    root.walk(&mut |_, node| {
-        walked.push(node.range_in(root));
-        let mut keys = HashSet::new();
-        repeats_a_key |= !node.entries().all(|(key, _)| keys.insert(key.as_str()));
-        reads_alike_in_pieces(node);
-    });
-    assert!(descend(root).iter().map(|node| node.range_in(root)).eq(walked));
-
-    files_are_swapped(root);
-    let redacted = redact(root, MIN_FILE).unwrap();
-    assert_json(&redacted);
-    if let Ok(document) = Document::read(root, 64, &mut Meter::unlimited()) {
-        parts_are_in_place(&document, tree.filter(|_| !repeats_a_key));
-        parts_are_redacted(&document, &redacted);
-    }
-}
-
-fn to_tree(node: Node) -> Value {
-    match node.as_str() {
-        Some(text) => text.into(),
-        None if node.is_array() => node.items().map(to_tree).collect(),
-        None if node.is_object() => {
-            node.entries().map(|(key, to)| (key.as_str().unwrap(), to_tree(to))).collect()
-        }
-        None => tree_of(node.text()).unwrap(),
-    }
-}
-
-/// Every value, children before their parent.
-fn descend(node: Node) -> Vec<Node> {
-    let children = node.items().chain(node.entries().map(|(_, value)| value));
-    children.flat_map(descend).chain([node]).collect()
-}
-
-fn reads_alike_in_pieces(string: Node) {
-    let Some(text) = string.as_str() else { return };
-    for limit in [1, 4, 16] {
-        assert_eq!(string.prefix(limit), text[..text.floor_char_boundary(limit)]);
-    }
-    let (content, symbols) = (Base64::new(string), text.replace(['\r', '\n'], ""));
-    let ours = content.blocks().collect::<Result<Vec<_>, _>>().ok().map(|blocks| blocks.concat());
-    let strict = [BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE, BASE64_URL_SAFE_NO_PAD];
-    // We also take padding that is one `=` short.
-    let spellings = [symbols.clone(), symbols + "="];
-    let usable = &spellings[..1 + usize::from(spellings[0].ends_with('='))];
-    let theirs = strict.iter().find_map(|to| usable.iter().find_map(|text| to.decode(text).ok()));
-    assert_eq!(ours, theirs);
-    assert!(ours.is_none_or(|bytes| bytes.len() as u64 == content.size()));
-}
-
-fn files_are_swapped(root: Node) {
-    let scan = Scan::new(root, MIN_FILE, &mut Meter::unlimited()).unwrap();
-    let count = scan.files(root).len();
-    let handle = FileId::parse(&"a".repeat(25)).unwrap().handle();
-    assert_eq!(scan.rewrite(root, (0..count).map(|_| None).collect()), None);
-    for caption in [None, Some("a \"caption\"".to_owned())] {
-        let swap = || Some(Swap { text: handle.clone(), caption: caption.clone() });
-        let swapped = scan.rewrite(root, (0..count).map(|_| swap()).collect());
-        assert_eq!(swapped.is_some(), count > 0);
-        let Some(swapped) = swapped else { continue };
-        let swapped = Node::parse(swapped.as_bytes()).unwrap();
-        assert!(
-            Scan::new(swapped, MIN_FILE, &mut Meter::unlimited()).unwrap().is_empty(),
-            "a file is left in {}",
-            swapped.text()
-        );
-    }
-}
-
-fn parts_are_in_place(document: &Document, tree: Option<Value>) {
-    let ranges: Vec<_> =
-        document.parts.iter().map(|part| part.node.range_in(document.root)).collect();
-    assert!(ranges.is_sorted_by(|before, after| before.end <= after.start));
-    for artifact in &document.artifacts {
-        let around = artifact.node.range_in(document.root);
-        assert!(ranges[artifact.parts.clone()].iter().all(|part| around.contains(&part.start)));
-    }
-    let a2a = A2a { max_inline: MIN_FILE, sha256_key: "sha256".into(), size_key: "size".into() };
-    for part in &document.parts {
-        if let Some(tree) = &tree {
-            assert_eq!(tree.pointer(&part.pointer), Some(&to_tree(part.node)));
-        }
-        if let Err(refusal) = part.declared(&a2a) {
-            assert_eq!(part.blame(refusal).pointer.as_ref(), Some(&part.pointer));
-        }
-        assert_json(&part.emptied(part.metadata()).to_string());
-    }
-}
-
-fn parts_are_redacted(before: &Document, redacted: &str) {
-    let after = Document::read(Node::trusted(redacted), 64, &mut Meter::unlimited()).unwrap();
-    assert_eq!(after.parts.len(), before.parts.len());
-    for content in after.parts.iter().flat_map(|part| Content::all_in(part.node)) {
-        let text = content.string().as_str().unwrap();
-        match content {
-            Content::Inline(_) => assert!(text.starts_with('[') && text.ends_with(']'), "{text}"),
-            Content::Url(_) => assert!(text.starts_with("data:") || !text.contains('?'), "{text}"),
-        }
-    }
-}
-
-/// What an MCP server sends, read both as lines and as server-sent events.
-pub fn framing(input: &[u8]) {
-    for limit in [48, 16 << 10] {
-        let framed = |line: &[u8]| {
-            let frame = Frame::Whole(line.to_vec());
-            let frame = if line.len() > limit { frame.drop_bytes(String::new()) } else { frame };
-            Some(frame).filter(|frame| !frame.is_blank()).map(Seen::from)
-        };
-        let lines: Vec<_> = input.split(|&byte| byte == b'\n').filter_map(framed).collect();
-        let inbox = Inbox::new("fuzz", Size(limit as u64), Duration::ZERO, &Budget::for_tests());
-        for cut in [1, 2 + input.len() % 13] {
-            let mut reader = BufReader::with_capacity(cut, input);
-            let next = || inbox.read_line(&mut reader).now_or_never().unwrap().unwrap();
-            assert_eq!(
-                std::iter::from_fn(next).map(|line| Seen::from(line.frame)).collect::<Vec<_>>(),
-                lines
-            );
-        }
-    }
-    for cut in [1, 2 + input.len() % 13] {
-        assert_eq!(read_events(input, cut), read_events(input, usize::MAX));
-    }
-    let data: Vec<_> = input.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect();
-    assert_eq!(read_events(&write_event(input), 7).0, [data]);
-
-    let Ok(line) = Frame::Whole(input.to_vec()).parse() else { return };
-    assert!(!line.contains(&b'\n') && !line.contains(&b'\r'));
-    let (sent, line) = (Node::parse(input).unwrap(), str::from_utf8(&line).unwrap());
-    assert_json(line);
-    assert_eq!(tree_of(line), tree_of(sent.text()));
-    outline_agrees(sent);
-}
-
-/// A frame, in a form that can be compared.
-#[derive(Debug, PartialEq)]
-enum Seen {
-    Whole(Vec<u8>),
-    Outline { id: Option<String>, is_request: bool },
-}
-
-impl From<Frame> for Seen {
-    fn from(frame: Frame) -> Self {
-        match frame {
-            Frame::Whole(bytes) => Self::Whole(bytes),
-            Frame::Dropped(broken) => Self::Outline {
-                id: broken.skeleton.id().map(str::to_owned),
-                is_request: broken.skeleton.is_request(),
-            },
-        }
-    }
-}
-
-/// The events, and what a new connection would start from.
-fn read_events(input: &[u8], cut: usize) -> (Vec<Vec<u8>>, String) {
-    let mut events = EventReader::default();
-    (events.messages(input.chunks(cut)), format!("{:?} {:?}", events.last_id, events.retry))
-}
-
-fn outline_agrees(message: Node) {
-    // An outline keeps only the start of each member, white space included.
-    let is_short =
-        |(key, value): (_, Node)| (key != "id" && key != "method") || value.text().len() < 256;
-    if message.is_object() && message.members().all(is_short) {
-        let members = message
-            .entries()
-            .map(|(key, value)| format!("{}:{}", quote(&key.as_str().unwrap()), value.text()));
-        let compact = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
-        let text = if message.text().len() < 256 { message.text() } else { &compact };
-        let outline = Skeleton::of(text.as_bytes());
-        assert_eq!(outline.id(), message.get("id").map(Node::text));
-        assert_eq!(outline.is_request(), message.get("method").is_some());
-        assert!(!outline.is_open());
-    }
-}
-
 /// The first `N` lines, and the rest.
 fn lines<const N: usize>(input: &[u8]) -> ([String; N], &[u8]) {
     let mut pieces = input.splitn(N + 1, |&byte| byte == b'\n');
@@ -368,9 +171,6 @@ fn tree_of(text: &str) -> Option<Value> {
 fn assert_json(text: &str) {
     assert!(serde_json::from_str::<IgnoredAny>(text).is_ok(), "not JSON: {text}");
 }
-
-/// Small, so that short inputs hold files.
-const MIN_FILE: Size = Size(32);
 
 #[cfg(test)]
 mod tests {
@@ -391,6 +191,9 @@ mod tests {
             ("types", super::types),
             ("documents", super::documents),
             ("framing", super::framing),
+            ("codings", super::codings),
+            ("data_urls", super::data_urls),
+            ("ranges", super::ranges),
         ] {
             for seed in fs::read_dir(fuzz.join("seeds").join(name)).unwrap() {
                 let seed = seed.unwrap().path();

@@ -7,6 +7,8 @@ mod named;
 mod pool;
 mod resolve;
 mod router;
+#[cfg(test)]
+pub mod tests;
 mod tls;
 
 use std::io;

@@ -3,6 +3,7 @@
 //! The pool polls a future, and has a thread only while it does. So work that also waits for the
 //! network, as decoding does, takes no thread while it waits.
 
+use std::cell::Cell;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -30,6 +31,11 @@ impl ComputePool {
         F: Future<Output: Send> + Send + 'static,
     {
         let (mut work, wakeup) = (Box::pin(work), Arc::new(Wakeup(Notify::new())));
+        // Work that is on the pool already must not queue for a second thread. It could be granted
+        // the very one that it needs in order to notice.
+        if IS_POOL_THREAD.get() {
+            return work.await;
+        }
         let threads = self.0.share(Category::Compute, holder);
         loop {
             let mut thread = threads.claim();
@@ -89,15 +95,22 @@ impl Wake for Wakeup {
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_current_thread();
     builder.max_blocking_threads(THREADS).thread_name("compute");
-    // Connections come first. Only Linux gives each thread a priority of its own.
-    #[cfg(target_os = "linux")]
-    builder.on_thread_start(|| _ = rustix::process::nice(NICENESS));
+    builder.on_thread_start(|| {
+        IS_POOL_THREAD.set(true);
+        // Connections come first. Only Linux gives each thread a priority of its own.
+        if cfg!(target_os = "linux") {
+            _ = rustix::process::nice(NICENESS);
+        }
+    });
     builder.build().expect("a runtime with no drivers makes no system call that could fail")
 });
 
+thread_local! {
+    static IS_POOL_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
 /// More than a sidecar has cores, so that short work finds a thread while long work has some.
 const THREADS: usize = 8;
-#[cfg(target_os = "linux")]
 const NICENESS: i32 = 5;
 const SMALL_DOCUMENT: usize = 16 << 10;
 
@@ -105,6 +118,7 @@ const SMALL_DOCUMENT: usize = 16 << 10;
 mod tests {
     use std::sync::mpsc;
 
+    use futures_util::FutureExt;
     use tokio::sync::mpsc::unbounded_channel;
 
     use super::*;
@@ -133,6 +147,14 @@ mod tests {
         drop(releases);
         futures_util::future::try_join_all(tasks).await.unwrap();
         assert_eq!(starts.len(), THREADS - THREADS / 4);
+    }
+
+    #[tokio::test]
+    async fn work_on_the_pool_keeps_its_thread_for_what_it_offloads() {
+        let (pool, holder) = (ComputePool::new(), Holder::of("one"));
+        let inner = pool.clone();
+        let is_ready = async move { inner.offload(holder, async {}).now_or_never().is_some() };
+        assert!(pool.offload(holder, is_ready).await);
     }
 
     #[tokio::test]

@@ -7,9 +7,11 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::{Scan, Swap};
-use crate::budget::Meter;
+use crate::budget::{Budget, Meter};
+use crate::config::Source;
 use crate::json::Node;
 use crate::policy::Size;
+use crate::refusal::Code;
 
 #[test]
 fn ordinary_long_text_is_never_a_file() {
@@ -146,4 +148,15 @@ fn noise(seed: u64, size: usize) -> Vec<u8> {
 
 fn wrapped(text: &str, width: usize, line_end: &str) -> String {
     text.as_bytes().chunks(width).map(|line| String::from_utf8_lossy(line) + line_end).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scan_stops_once_its_time_is_up() {
+    let config = Source { state_dir: Some("state".into()), ..Source::default() }.parse("").unwrap();
+    let text = json!(vec![0; 100_000]).to_string();
+    let mut meter = Meter::new(&config, &Budget::for_tests());
+    assert!(Scan::new(Node::trusted(&text), Size(1), &mut meter).is_ok());
+    tokio::time::advance(config.policy.fallback().settings.timeout).await;
+    let refusal = Scan::new(Node::trusted(&text), Size(1), &mut meter).err().unwrap();
+    assert_eq!(refusal.code, Code::Timeout);
 }

@@ -155,3 +155,22 @@ fn nesting_is_refused_one_past_the_limit() {
     assert!(Node::parse(nested(MAX_DEPTH).as_bytes()).is_ok());
     assert!(Node::parse(nested(MAX_DEPTH + 1).as_bytes()).is_err());
 }
+
+#[test]
+fn a_key_is_read_only_if_it_is_short_enough_to_be_the_name() {
+    assert!(Step::Key(Node::trusted(&escaped("data"))).is("data"));
+    // Reading stops at a broken escape, so this would pass for "data" if it were read.
+    let long = format!(r#""data\uZZZZ{}""#, "x".repeat(15));
+    assert_eq!(Node::trusted(&long).as_str().unwrap(), "data");
+    assert!(!Step::Key(Node::trusted(&long)).is("data"));
+}
+
+#[test]
+fn a_walk_ends_at_the_first_failure() {
+    let mut met = Vec::new();
+    let walked = Node::trusted("[1,[2,3],4]").try_walk(&mut |_, node| {
+        met.push(node.text());
+        if node.text() == "2" { Err("two") } else { Ok(()) }
+    });
+    assert_eq!((walked, met), (Err("two"), vec!["1", "2"]));
+}

@@ -8,6 +8,13 @@ const CALLS: usize = 12;
 
 #[tokio::test]
 async fn large_calls_and_results_wait_their_turn_and_none_is_lost() {
+    // With room for a few, and with room for all, which then compete for the compute pool.
+    for memory in ["limits.memory = '16MiB'", ""] {
+        relay_many(memory).await;
+    }
+}
+
+async fn relay_many(memory: &str) {
     let file = pdf(2 << 20);
     let (result, encoded) = (Relay::blob_result(&file), b64(&file));
     let origin = Origin::plain().answering(move |seen| {
@@ -20,7 +27,7 @@ async fn large_calls_and_results_wait_their_turn_and_none_is_lost() {
                 .header("Content-Type", "text/event-stream"),
         }
     });
-    let setup = Setup::new(&[], "limits.memory = '16MiB'").await;
+    let setup = Setup::new(&[], memory).await;
     let mut relay =
         Relay::spawn(&mut setup.command(&["mcp", "--url", &origin.url_as("127.0.0.1", "/")]));
     let mut call_many = async |arguments: Value| {
