@@ -102,7 +102,7 @@ async fn an_origin_that_drips_its_head_its_body_or_interim_answers_ends_at_timeo
         ("HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n", "x"),
         ("", "HTTP/1.1 103 Early Hints\r\n\r\n"),
     ] {
-        let origin = endless(start, drop.into(), Duration::from_millis(20));
+        let origin = endless(start, drop.into(), Duration::from_millis(100));
         let trial = Trial::start(&[&origin], "timeout = '400ms'\nread_timeout = '1h'").await;
         let answer = trial.assert_all_end_in(Request::get(origin.url("/")), "timeout").await;
         answer.assert_refused(504, "timeout");
