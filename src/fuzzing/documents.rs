@@ -134,7 +134,9 @@ fn parts_are_redacted(before: &Document, redacted: &str) {
 pub fn data_urls(input: &[u8]) {
     let url = String::from_utf8_lossy(input);
     let json = quote(&url);
-    let (string, theirs) = (Node::trusted(&json), data_url::DataUrl::process(&url).ok());
+    // The standard drops these before it reads escapes, and the library does so only afterwards.
+    let unbroken = url.replace(['\t', '\n', '\r'], "");
+    let (string, theirs) = (Node::trusted(&json), data_url::DataUrl::process(&unbroken).ok());
     let Some(ours) = DataUrl::parse(string) else {
         // We give up on a header that is longer than any real one.
         return assert!(theirs.is_none() || url.find(',').is_some_and(|comma| comma >= 4096));
