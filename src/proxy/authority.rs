@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -36,7 +37,12 @@ pub struct Authority {
     leaf_signer: Arc<dyn SigningKey>,
     /// Cloned for each host. The clones share its session cache.
     template: ServerConfig,
-    minted: Mutex<HashMap<Host, (SystemTime, Arc<ServerConfig>)>>,
+    minted: Mutex<HashMap<Host, Leaf>>,
+}
+
+struct Leaf {
+    minted_at: SystemTime,
+    config: Arc<ServerConfig>,
 }
 
 impl Authority {
@@ -71,8 +77,8 @@ impl Authority {
     fn new(identity: &Identity) -> Result<Self, Box<dyn Error>> {
         let certificate = identity.chain.first().ok_or("it has no certificate")?;
         let issuer = Issuer::from_ca_cert_der(certificate, KeyPair::try_from(&identity.key)?)?;
-        // This hop is local, so the cheapest groups will do. Given P-384 too, rustls would ask
-        // every client to start again with it.
+        // This hop is local, so the cheapest groups will do. If P-384 were offered too, rustls would
+        // prefer it, and every handshake would take a HelloRetryRequest.
         let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
         let provider = CryptoProvider { kx_groups, ..crypto() };
         let leaf_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
@@ -102,31 +108,39 @@ impl Authority {
 
     pub(super) fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
         // By the wall clock, which, unlike the monotonic one, runs while a laptop sleeps.
-        let now = SystemTime::now();
-        if let Some((_, config)) =
-            lock(&self.minted).get(host).filter(|(renew_at, _)| *renew_at > now)
-        {
-            return Ok(config.clone());
+        self.server_config_at(host, SystemTime::now())
+    }
+
+    fn server_config_at(&self, host: &Host, now: SystemTime) -> io::Result<Arc<ServerConfig>> {
+        // If the clock has been set back, the leaf may not be valid yet.
+        let is_fresh = |leaf: &&Leaf| now.duration_since(leaf.minted_at).is_ok_and(|age| age < DAY);
+        if let Some(leaf) = lock(&self.minted).get(host).filter(is_fresh) {
+            return Ok(leaf.config.clone());
         }
-        let config = Arc::new(self.mint(host).map_err(io::Error::other)?);
+        let config = Arc::new(self.mint(host, now).map_err(io::Error::other)?);
         let mut minted = lock(&self.minted);
         if minted.len() >= MAX_MINTED {
             minted.clear();
         }
-        minted.insert(host.clone(), (now + DAY, config.clone()));
+        minted.insert(host.clone(), Leaf { minted_at: now, config: config.clone() });
         Ok(config)
     }
 
     /// Python 3.13 and later insist on each of these extensions.
-    fn mint(&self, host: &Host) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
-        let mut params = params(vec![host.bare()], "fetchgate", 7 * DAY)?;
+    fn mint(
+        &self,
+        host: &Host,
+        now: SystemTime,
+    ) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
+        // Backdated, for clients whose clocks are behind.
+        let mut params = params(vec![host.bare()], "fetchgate", now - DAY..now + 7 * DAY)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let leaf = params.signed_by(&self.leaf_key, &self.issuer)?;
         let leaf = under_exact_name(leaf.der(), &self.chain[0], self.issuer.key())?;
-        // A client has the root already. What stands between it and the leaf has to be sent.
+        // A client has the root already, but needs any intermediate certificates.
         let between = self.chain.iter().filter(|cert| !is_root(cert)).cloned();
         let chain = [leaf].into_iter().chain(between).collect();
         let mut config = self.template.clone();
@@ -136,7 +150,8 @@ impl Authority {
     }
 }
 
-/// Key and certificate share one file, so that two first starts cannot mix their halves.
+/// Key and certificate share one file, so that when two processes start at once, neither ends up
+/// with one CA's key and the other's certificate.
 fn create(path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     private_folder(folder)?;
@@ -152,7 +167,9 @@ fn create(path: &Path) -> io::Result<()> {
 fn generate() -> Result<String, rcgen::Error> {
     // Trust stores look CAs up by name, so each gets its own.
     let name = format!("fetchgate CA {:08x}", rand::random::<u32>());
-    let mut params = params(Vec::new(), &name, 3650 * DAY)?;
+    // Backdated by a year, so that it stays valid if the clock was ahead and is then corrected.
+    let now = SystemTime::now();
+    let mut params = params(Vec::new(), &name, now - 365 * DAY..now + 3650 * DAY)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
@@ -162,15 +179,14 @@ fn generate() -> Result<String, rcgen::Error> {
 fn params(
     hosts: Vec<String>,
     name: &str,
-    lifetime: Duration,
+    validity: Range<SystemTime>,
 ) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     params.serial_number = Some(rand::random::<[u8; 16]>().to_vec().into());
-    // Backdated, for clients whose clocks are behind.
-    params.not_before = (SystemTime::now() - DAY).into();
-    params.not_after = (SystemTime::now() + lifetime).into();
+    params.not_before = validity.start.into();
+    params.not_after = validity.end.into();
     Ok(params)
 }
 
@@ -181,3 +197,69 @@ fn is_root(der: &CertificateDer) -> bool {
 const DAY: Duration = Duration::from_hours(24);
 const MAX_MINTED: usize = 4096;
 const SESSIONS: usize = 1024;
+
+#[cfg(test)]
+mod tests {
+    use rustls::pki_types::UnixTime;
+    use rustls::time_provider::TimeProvider;
+    use rustls::{ClientConfig, RootCertStore};
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+    use super::*;
+    use crate::policy::Target;
+
+    #[derive(Debug)]
+    struct Clock(SystemTime);
+
+    impl TimeProvider for Clock {
+        fn current_time(&self) -> Option<UnixTime> {
+            self.0.duration_since(SystemTime::UNIX_EPOCH).ok().map(UnixTime::since_unix_epoch)
+        }
+    }
+
+    fn host() -> Host {
+        Target::parse("https://files.test/").unwrap().origin.host
+    }
+
+    /// With a client whose clock also says `now`.
+    async fn handshake(authority: &Authority, now: SystemTime) -> io::Result<()> {
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.chain[0].clone()).unwrap();
+        let client = ClientConfig::builder_with_details(Arc::new(crypto()), Arc::new(Clock(now)))
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let connect =
+            TlsConnector::from(Arc::new(client)).connect("files.test".try_into().unwrap(), near);
+        let accept = TlsAcceptor::from(authority.server_config_at(&host(), now)?).accept(far);
+        tokio::try_join!(connect, accept).map(drop)
+    }
+
+    #[tokio::test]
+    async fn the_leaf_is_valid_after_the_clock_jumps_either_way() {
+        let (authority, now) = (Authority::ephemeral().unwrap(), SystemTime::now());
+        for time in [now, now - 8 * DAY, now + 8 * DAY] {
+            handshake(&authority, time).await.unwrap();
+        }
+    }
+
+    #[test]
+    fn a_leaf_is_reused_for_a_day() {
+        let (authority, now) = (Authority::ephemeral().unwrap(), SystemTime::now());
+        let at = |time| authority.server_config_at(&host(), time).unwrap();
+        let first = at(now);
+        assert!(Arc::ptr_eq(&first, &at(now + DAY / 2)));
+        assert!(!Arc::ptr_eq(&first, &at(now + DAY)));
+    }
+
+    #[test]
+    fn a_new_ca_is_valid_after_the_clock_is_set_back() {
+        let authority = Authority::ephemeral().unwrap();
+        let (_, ca) = x509_parser::parse_x509_certificate(&authority.chain[0]).unwrap();
+        assert!(
+            SystemTime::from(ca.validity().not_before.to_datetime()) < SystemTime::now() - 8 * DAY
+        );
+    }
+}
