@@ -3,11 +3,18 @@
 
 mod backend;
 mod batch;
+mod chunks;
+mod digest_cache;
 mod id;
 mod links;
 mod output;
 mod quota;
+mod read;
 mod record;
+mod skipped;
+mod sweep;
+#[cfg(test)]
+mod tests;
 mod upload;
 
 use std::io;
@@ -15,6 +22,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
@@ -26,15 +34,18 @@ use crate::refusal::{Code, Refusal};
 use crate::upstream::Roots;
 use backend::Backend;
 pub use batch::Batch;
+use digest_cache::DigestCache;
 pub use id::FileId;
 pub use links::{Grant, Links};
 pub use output::{InlineFile, Output};
 use quota::Quota;
+use read::BlobReader;
 pub use record::{Description, Record};
 
 pub struct Store {
-    backend: Backend,
-    quota: Quota,
+    backend: Arc<Backend>,
+    quota: Arc<Quota>,
+    digests: DigestCache,
     settings: config::Store,
     link_key: OnceCell<Vec<u8>>,
 }
@@ -49,15 +60,21 @@ pub struct StoreOptions {
 impl Store {
     /// Touches nothing yet: the proxy works while the store is down.
     pub fn new(config: &Config, roots: &Roots, budget: &Budget) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            backend: Backend::new(&config.store.location, roots, budget)?,
-            quota: Quota::new(config.store.quota),
-            settings: config.store.clone(),
-            link_key: OnceCell::new(),
-        }))
+        Ok(Self::on(Backend::new(config, roots, budget)?, config))
     }
 
-    /// `retention` is the caller's wish, if any.
+    fn on(backend: Backend, config: &Config) -> Arc<Self> {
+        let backend = Arc::new(backend);
+        Arc::new(Self {
+            quota: Quota::new(config.store.quota, backend.clone()),
+            backend,
+            digests: DigestCache::default(),
+            settings: config.store.clone(),
+            link_key: OnceCell::new(),
+        })
+    }
+
+    /// `retention` is what the caller asked for, if anything.
     pub fn options(
         &self,
         owner: Option<&str>,
@@ -73,7 +90,7 @@ impl Store {
             return Err(Refusal::new(Code::InvalidRequest, message)
                 .hint("Ask for less, or raise max_retention under [store]."));
         }
-        // Links count in whole seconds.
+        // Rounded up, because a link states its expiry in whole seconds.
         let end = Timestamp::now().as_duration().unsigned_abs() + retention;
         let expires_at =
             Timestamp::from_second(end.as_secs_f64().ceil() as i64).unwrap_or(Timestamp::MAX);
@@ -95,19 +112,22 @@ impl Store {
     /// The bytes go first, and the record makes them visible. A crash between the two leaves a
     /// blob that nobody can reach, which is swept when it expires. False if the id is taken.
     async fn write(&self, record: &Record, file: Verified) -> Result<bool, Refusal> {
-        let reservation = self.quota.reserve(&self.backend, record).await?;
+        let reservation = self.quota.reserve(&record.blob, record.size).await?;
+        self.sweep_if_short_lived().await;
         self.backend.put_blob(&record.blob, file.into_content()).await?;
         let created = self.backend.create_json(&record::path(record.id), record).await;
         match created {
-            Ok(true) => reservation.keep(),
+            Ok(true) => reservation.commit(Some(record.expires_at)),
             Ok(false) => self.backend.delete(&record.blob).await?,
             Err(_) if self.backend.is_local() => _ = self.undo(record).await,
+            // A bucket may still act on a request that timed out, so the blob has to stay.
             Err(_) => {}
         }
         created
     }
 
-    /// The record may have been written despite an error, or be that of a racing upload.
+    /// Cleans up after a failure to write the record. A record may be there all the same: either
+    /// ours, which is removed, or that of a racing upload to the same link, which must stay.
     async fn undo(&self, record: &Record) -> Result<(), Refusal> {
         let path = record::path(record.id);
         let written: Option<Record> = self.backend.get_json(&path).await?;
@@ -117,7 +137,7 @@ impl Store {
         self.backend.delete(&record.blob).await
     }
 
-    /// A live file of `owner`'s. Another client's is as unknown as one that never was.
+    /// An unexpired file of `owner`'s. Another client's file is `not_found`, like an unknown id.
     pub async fn find(&self, id: FileId, owner: Option<&str>) -> Result<Record, Refusal> {
         let record = self.find_for_anyone(id).await?;
         if record.owner.as_deref() == owner { Ok(record) } else { Err(not_found()) }
@@ -129,32 +149,30 @@ impl Store {
         record.filter(|record| record.expires_at > Timestamp::now()).ok_or_else(not_found)
     }
 
+    /// The bytes in `range`, checked against the record's SHA-256.
+    ///
+    /// If the blob is damaged, either this fails or the stream does before its end. Only a large
+    /// file that is read whole releases blocks before the verdict, and never its last one.
     pub async fn read(&self, record: &Record, range: Range<u64>) -> Result<Blocks, Refusal> {
-        self.backend.read_blob(&record.blob, record.size, range).await?.ok_or_else(not_found)
+        let range = range.start.min(record.size)..range.end.min(record.size);
+        let (reader, is_whole) =
+            (BlobReader::new(&self.backend, record), range == (0..record.size));
+        if range.is_empty() && !is_whole {
+            Ok(stream::empty().boxed())
+        } else if reader.is_small() {
+            reader.read_small(range).await
+        } else if is_whole {
+            reader.read_whole().await
+        } else {
+            reader.read_range(range, self.digests.get(&reader).await?).await
+        }
     }
 
     pub async fn delete(&self, record: &Record) -> Result<(), Refusal> {
         self.backend.delete(&record::path(record.id)).await?;
         self.backend.delete(&record.blob).await?;
-        self.quota.release(record);
+        self.quota.release(&record.blob, record.size);
         Ok(())
-    }
-
-    /// Removes expired files for as long as it is polled.
-    pub async fn sweep_forever(self: Arc<Self>) {
-        // The backend logs the cause of a failure, and the next turn tries again.
-        for turn in 0u64.. {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            if self.quota.is_sweep_due()
-                && self.backend.exists()
-                && self.quota.sweep(&self.backend).await.is_err()
-            {
-                tokio::time::sleep(Duration::from_secs(30)).await;
-            }
-            if turn.is_multiple_of(600) && self.backend.exists() {
-                _ = self.sweep_leftovers().await;
-            }
-        }
     }
 }
 
@@ -162,11 +180,11 @@ pub fn not_found() -> Refusal {
     Refusal::new(Code::NotFound, "there is no such file, or it has expired")
 }
 
-/// Finishes `write` even if its caller hangs up. Stopped halfway, it would leave a blob that takes
-/// up quota and that nobody can delete.
-async fn to_the_end<T: Send + 'static>(
-    write: impl Future<Output = Result<T, Refusal>> + Send + 'static,
-) -> Result<T, Refusal> {
-    let stopped = |_| Refusal::new(Code::StoreUnavailable, "the write was stopped");
-    tokio::spawn(write).await.map_err(stopped)?
+/// Runs `work` as a task of its own, so that it finishes even if its caller hangs up. A write that
+/// stopped halfway would leave a blob that takes up quota and that nobody can delete.
+fn detach<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> impl Future<Output = Result<T, Refusal>> {
+    let task = tokio::spawn(work);
+    async { task.await.map_err(|_| Refusal::new(Code::StoreUnavailable, "the store was stopped"))? }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Record, Store, StoreOptions, to_the_end};
+use super::{Record, Store, StoreOptions, detach};
 use crate::file::Verified;
 use crate::refusal::Refusal;
 use crate::sync::lock;
@@ -19,14 +19,15 @@ impl Batch {
     }
 
     pub async fn put(&self, file: Verified, filename: Option<String>) -> Result<Record, Refusal> {
-        // If we are dropped meanwhile, this batch of one is too, as soon as the write has ended.
+        // The write goes on if our caller hangs up. Its file belongs to a batch of its own until we
+        // take it over, so that dropping the unclaimed result deletes the file.
         let one = Self::new(&self.store, self.options.clone());
         let write = async move {
             let record = one.store.put(file, filename, &one.options).await?;
             lock(&one.stored).push(record.clone());
             Ok((record, one))
         };
-        let (record, one) = to_the_end(write).await?;
+        let (record, one) = detach(write).await?;
         lock(&self.stored).extend(one.take());
         Ok(record)
     }
@@ -45,7 +46,7 @@ impl Batch {
     }
 }
 
-/// The caller hung up, and will never learn of these files.
+/// A batch is dropped unsettled when its caller hangs up. Nobody has its ids, so its files go.
 impl Drop for Batch {
     fn drop(&mut self) {
         let stored = self.take();

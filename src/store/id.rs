@@ -23,7 +23,7 @@ impl FileId {
         text.as_bytes().try_into().ok().filter(|id: &[u8; 25]| is_base32(id)).map(Self)
     }
 
-    /// 40 characters of base64, so that it passes wherever the file's bytes would.
+    /// 40 characters of base64, so that it is valid wherever the file's own base64 would be.
     pub fn handle(self) -> String {
         STANDARD.encode(format!("file:{self}"))
     }

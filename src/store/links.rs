@@ -47,7 +47,7 @@ impl<'a> Links<'a> {
         Ok(Self { base, signer: Hmac::new_from_slice(key).map_err(|_| missing())? })
     }
 
-    /// Whether `url` is in the place where this config's links are.
+    /// Whether `url` is under `links.base_url` and has a link's path. The signature is not checked.
     pub fn is_ours(config: &Config, url: &Target) -> bool {
         let is_under = |base: &Target| {
             url.path().strip_prefix(prefix(base)).is_some_and(|rest| rest.starts_with(ROUTE))
@@ -108,7 +108,7 @@ impl<'a> Links<'a> {
     }
 }
 
-/// Made by whichever process needs it first.
+/// The key in the store. The first process that needs one creates it, and the others read that.
 async fn stored_key(store: &Store) -> Result<Vec<u8>, Refusal> {
     loop {
         if let Some(StoredKey { key }) = store.backend.get_json(KEY).await? {

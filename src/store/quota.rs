@@ -1,199 +1,204 @@
-//! How full the store is, and the sweep that removes expired files while counting the rest.
+//! Keeps the store within its quota.
 //!
-//! Other processes write too, and only a listing shows their files. A small store is listed
-//! before nearly every write. A large one is listed rarely, so that a write's cost stays flat.
+//! A process knows what it wrote itself. It learns of other processes' files only by a count,
+//! which lists the store. A small store is counted before nearly every write. A large one is
+//! counted in the background, so that a write takes no longer as the store grows.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+#[cfg(test)]
+mod tests;
+mod usage;
 
-use futures_util::TryStreamExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
-use super::backend::Backend;
-use super::record::{self, BLOBS, Record};
+use super::backend::{Backend, Entry};
+use super::detach;
+use super::record::{self, BLOBS};
+use super::upload::{UPLOADS, is_slot};
 use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
+use usage::Usage;
 
 pub struct Quota {
     limit: Size,
+    backend: Arc<Backend>,
     usage: Mutex<Usage>,
-    sweeping: tokio::sync::Mutex<()>,
+    running: Mutex<Option<Count>>,
+    /// False in a command that exits after its write, and so cannot count in the background.
+    is_long_lived: AtomicBool,
 }
 
-#[derive(Default)]
-struct Usage {
-    listed: u64,
-    /// Our own blobs that the last listing did not count, and whether each is finished.
-    unlisted: HashMap<String, (u64, bool)>,
-    unlisted_size: u64,
-    last_sweep: Option<Sweep>,
-    /// The earliest expiry that we know of.
-    next_expiry: Option<i64>,
+/// A count in progress, which is a task of its own.
+#[derive(Clone)]
+struct Count {
+    started: Instant,
+    /// Fires once [`LARGE_STORE`] objects have been listed.
+    is_large: CancellationToken,
+    result: Shared<BoxFuture<'static, Result<(), Refusal>>>,
 }
 
-#[derive(Clone, Copy)]
-struct Sweep {
-    ended: Instant,
-    cost: Duration,
-}
-
-/// Room for one file, given back on drop unless it is kept.
+/// Room for one object, given back on drop unless it is committed.
 pub struct Reservation<'a> {
     quota: &'a Quota,
-    record: Option<&'a Record>,
+    path: &'a str,
 }
 
 impl Quota {
-    pub fn new(limit: Size) -> Self {
-        Self { limit, usage: Mutex::default(), sweeping: tokio::sync::Mutex::default() }
+    pub fn new(limit: Size, backend: Arc<Backend>) -> Arc<Self> {
+        let (usage, running, is_long_lived) = Default::default();
+        Arc::new(Self { limit, backend, usage, running, is_long_lived })
     }
 
     pub async fn reserve<'a>(
-        &'a self,
-        backend: &Backend,
-        record: &'a Record,
+        self: &'a Arc<Self>,
+        path: &'a str,
+        size: u64,
     ) -> Result<Reservation<'a>, Refusal> {
-        let size = self.charge(record.size);
-        let (last_sweep, fits) = {
-            let usage = lock(&self.usage);
-            (usage.last_sweep, usage.has_room(size, self.limit))
-        };
-        let needs_count = last_sweep.is_none_or(|sweep| match sweep.cost < CHEAP {
-            true => !fits || sweep.is_older_than(RARELY),
-            false => !fits && sweep.is_older_than(4),
-        });
-        if needs_count {
-            self.sweep(backend).await?;
+        let charge = self.charge(size);
+        if self.usage().needs_count(charge, self.limit) {
+            let joins_earlier_count = lock(&self.running).is_some();
+            self.count_before_write(charge).await?;
+            // That count may have included a file that was deleted before this write began.
+            if joins_earlier_count && self.usage().needs_count(charge, self.limit) {
+                self.count_before_write(charge).await?;
+            }
         }
-        let mut usage = lock(&self.usage);
-        if !usage.has_room(size, self.limit) {
-            return Err(Refusal::new(
-                Code::StoreFull,
-                format!("the store has no room for {} more bytes", record.size),
-            )
-            .hint(format!(
+        if !self.usage().try_reserve(path, charge, self.limit) {
+            let message = format!("the store has no room for {} more bytes", size.max(1));
+            return Err(Refusal::new(Code::StoreFull, message).hint(format!(
                 "Delete files, shorten retention, or raise quota under [store] above {}.",
                 self.limit
             )));
         }
-        usage.unlisted.insert(record.blob.clone(), (size, false));
-        usage.unlisted_size += size;
-        Ok(Reservation { quota: self, record: Some(record) })
+        Ok(Reservation { quota: self, path })
     }
 
-    pub fn release(&self, record: &Record) {
-        let mut usage = lock(&self.usage);
-        match usage.unlisted.remove(&record.blob) {
-            Some((size, _)) => usage.unlisted_size -= size,
-            // If another process stored it, it may never have been counted. So count again.
-            None if usage.last_sweep.is_some_and(|sweep| sweep.cost < CHEAP) => {
-                usage.last_sweep = None
-            }
-            None => usage.listed = usage.listed.saturating_sub(self.charge(record.size)),
-        }
+    /// For an object that has been deleted.
+    pub fn release(&self, path: &str, size: u64) {
+        self.usage().remove(path, self.charge(size));
     }
 
-    pub fn is_sweep_due(&self) -> bool {
-        let usage = lock(&self.usage);
-        let has_expired = usage.next_expiry.is_some_and(|at| at <= Timestamp::now().as_second());
-        let has_work = |sweep: Sweep| {
-            has_expired || !usage.unlisted.is_empty() || sweep.ended.elapsed() > LOOK_AROUND
-        };
-        usage.last_sweep.is_none_or(|sweep| sweep.is_older_than(RARELY) && has_work(sweep))
+    pub fn set_long_lived(&self) {
+        self.is_long_lived.store(true, Ordering::Relaxed);
     }
 
-    pub async fn sweep(&self, backend: &Backend) -> Result<(), Refusal> {
-        let asked = Instant::now();
-        let _alone = self.sweeping.lock().await;
-        {
-            let Usage { listed, unlisted, unlisted_size, last_sweep, next_expiry } =
-                &mut *lock(&self.usage);
-            if last_sweep.is_some_and(|sweep| sweep.ended > asked) {
-                return Ok(());
-            }
-            // The listing will show what is finished by now.
-            for (_, (size, _)) in unlisted.extract_if(|_, (_, is_finished)| *is_finished) {
-                (*listed, *unlisted_size) = (*listed + size, *unlisted_size - size);
-            }
-            unlisted.shrink_to_fit();
-            *next_expiry = None;
-        }
-        let started = Instant::now();
-        let counted = self.count_and_expire(backend).await;
-        let mut usage = lock(&self.usage);
-        // Also after a failure, so that those who waited for this sweep do not each try again.
-        usage.last_sweep = Some(Sweep {
-            ended: Instant::now(),
-            cost: counted.as_ref().map_or(CHEAP / 2, |_| started.elapsed()),
-        });
-        usage.listed = counted?;
-        Ok(())
+    pub fn is_long_lived(&self) -> bool {
+        self.is_long_lived.load(Ordering::Relaxed)
     }
 
-    /// Even an empty file takes a block of the disk, so the quota bounds their number too.
-    /// A tiny quota still has room for about a thousand.
-    fn charge(&self, size: u64) -> u64 {
+    pub fn is_count_due(&self) -> bool {
+        self.usage().is_count_due(Timestamp::now().as_second())
+    }
+
+    /// Lists the store, or waits for the count that is doing so.
+    pub async fn count(self: &Arc<Self>) -> Result<(), Refusal> {
+        self.start_count().result.await
+    }
+
+    /// Whether a count has met expired files since this was last asked.
+    pub fn take_found_expired(&self) -> bool {
+        std::mem::take(&mut self.usage().found_expired)
+    }
+
+    /// Expired files take no quota, except those that a sweep could not delete.
+    pub fn set_undeletable(&self, charge: u64) {
+        self.usage().undeletable = charge;
+    }
+
+    /// Even an empty file takes a block of the disk. Charging for it bounds the number of files.
+    /// Under a quota below 4 MiB the charge is less, so that about a thousand still fit.
+    pub fn charge(&self, size: u64) -> u64 {
         size.max((self.limit.0 / 1024).clamp(1, 4096))
     }
 
-    async fn count_and_expire(&self, backend: &Backend) -> Result<u64, Refusal> {
-        let (now, mut total) = (Timestamp::now().as_second(), 0);
-        let mut blobs = backend.list(BLOBS).await?;
-        while let Some((path, size)) = blobs.try_next().await? {
-            let Some((expires_at, id)) = record::parse_blob(&path) else { continue };
-            if expires_at <= now {
-                backend.delete(&record::path(id)).await?;
-                backend.delete(&path).await?;
-            } else {
-                let mut usage = lock(&self.usage);
-                usage.expect_expiry(expires_at);
-                total += if usage.unlisted.contains_key(&path) { 0 } else { self.charge(size) };
-            }
+    /// Stops waiting for the count of a large store, if the write fits beside what is known so far.
+    async fn count_before_write(self: &Arc<Self>, charge: u64) -> Result<(), Refusal> {
+        let Count { started, is_large, result } = self.start_count();
+        let may_go_ahead = async {
+            is_large.cancelled().await;
+            sleep_until(started + MAX_WAIT).await;
+            self.is_long_lived() && self.usage().has_room(charge, self.limit)
+        };
+        tokio::select! {
+            biased;
+            counted = result => counted,
+            true = may_go_ahead => Ok(()),
         }
-        Ok(total)
-    }
-}
-
-impl Usage {
-    fn has_room(&self, size: u64, limit: Size) -> bool {
-        self.listed + self.unlisted_size + size <= limit.0
     }
 
-    fn expect_expiry(&mut self, at: i64) {
-        self.next_expiry = Some(self.next_expiry.map_or(at, |next| next.min(at)));
+    fn start_count(self: &Arc<Self>) -> Count {
+        let start = || {
+            let is_large = CancellationToken::new();
+            let result = detach(self.clone().run_count(is_large.clone())).boxed().shared();
+            Count { started: Instant::now(), is_large, result }
+        };
+        lock(&self.running).get_or_insert_with(start).clone()
     }
-}
 
-impl Sweep {
-    fn is_older_than(self, times_its_cost: u32) -> bool {
-        self.ended.elapsed() > self.cost * times_its_cost
+    async fn run_count(self: Arc<Self>, is_large: CancellationToken) -> Result<(), Refusal> {
+        self.usage().begin_count();
+        let took = self.list(&is_large).await;
+        self.usage().end_count(took.as_ref().ok().copied());
+        *lock(&self.running) = None;
+        took.map(drop)
+    }
+
+    /// Returns how long it took, without the time to open the store.
+    async fn list(&self, is_large: &CancellationToken) -> Result<Duration, Refusal> {
+        let mut blobs = self.backend.list(BLOBS).await?;
+        let mut slots = self.backend.list(UPLOADS).await?;
+        let (started, now, mut listed) = (Instant::now(), Timestamp::now().as_second(), 0);
+        let mut note_progress = || {
+            listed += 1;
+            if listed == LARGE_STORE {
+                is_large.cancel();
+            }
+        };
+        while let Some(Entry { path, size }) = blobs.try_next().await? {
+            match record::parse_blob(&path) {
+                None => self.backend.skipped.report_stray(&path),
+                Some((expiry, _)) if expiry <= now => self.usage().count_expired(),
+                Some((expiry, _)) => self.usage().count(&path, self.charge(size), Some(expiry)),
+            }
+            note_progress();
+        }
+        while let Some(Entry { path, .. }) = slots.try_next().await? {
+            match is_slot(&path) {
+                true => self.usage().count(&path, self.charge(0), None),
+                false => self.backend.skipped.report_stray(&path),
+            }
+            note_progress();
+        }
+        Ok(started.elapsed())
+    }
+
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        lock(&self.usage)
     }
 }
 
 impl Reservation<'_> {
-    pub fn keep(mut self) {
-        let mut usage = lock(&self.quota.usage);
-        if let Some(record) = self.record.take() {
-            usage
-                .unlisted
-                .entry(record.blob.clone())
-                .and_modify(|(_, is_finished)| *is_finished = true);
-            usage.expect_expiry(record.expires_at.as_second());
-        }
+    /// The object has been written. `expires_at` is when a sweep will have a blob to remove.
+    pub fn commit(self, expires_at: Option<Timestamp>) {
+        self.quota.usage().commit(self.path, expires_at.map(Timestamp::as_second));
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.record.inspect(|record| self.quota.release(record));
+        self.quota.usage().cancel(self.path);
     }
 }
 
-/// A listing this quick is done while a write waits.
-const CHEAP: Duration = Duration::from_millis(20);
-/// Listings take at most one part in this many of the time.
-const RARELY: u32 = 30;
-/// How often an idle process looks for what others stored.
-const LOOK_AROUND: Duration = Duration::from_mins(1);
+/// One page of S3's listing. A write waits for the whole count of a store with fewer objects.
+const LARGE_STORE: u64 = 1000;
+/// How long after the start of a larger store's count a write still waits for it.
+const MAX_WAIT: Duration = Duration::from_millis(200);

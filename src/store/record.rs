@@ -15,7 +15,7 @@ use crate::refusal::{Code, Refusal};
 pub struct Record {
     pub id: FileId,
     pub owner: Option<String>,
-    /// Data, never a path.
+    /// As the sender gave it. It is never used as a path.
     pub filename: Option<String>,
     pub media_type: MediaType,
     pub charset: Option<String>,
@@ -75,7 +75,7 @@ impl Record {
         Facts { size: self.size, sha256: self.sha256, content_type }
     }
 
-    /// What a receiver should hold the file to.
+    /// What a receiver should check the file against.
     pub fn expectation(&self) -> Expectation {
         Expectation {
             sha256: Some(self.sha256),
@@ -88,7 +88,7 @@ impl Record {
         format!("{}{FILES_ROUTE}{}", listen.url(), self.id)
     }
 
-    /// What follows the route in a URL that [`Self::url`] could have given.
+    /// The id, not yet parsed, if `url` has the form that [`Self::url`] gives.
     pub fn id_in<'a>(url: &'a Target, listen: &Listen) -> Option<&'a str> {
         url.path().strip_prefix(FILES_ROUTE).filter(|_| listen.is_reached_at(&url.origin))
     }
@@ -105,10 +105,12 @@ pub(super) fn path(id: FileId) -> String {
     format!("{RECORDS}/{id}.json")
 }
 
-/// When a blob expires, and whose it is. `None` for an object that is not ours.
+/// A blob's expiry and its file's id. `None` for a name that fetchgate would not have given.
 pub(super) fn parse_blob(path: &str) -> Option<(i64, FileId)> {
-    let mut fields = path.strip_prefix(BLOBS)?.strip_prefix('/')?.split('-');
-    Some((fields.next()?.parse().ok()?, FileId::parse(fields.next()?)?))
+    let (expiry, rest) = path.strip_prefix(BLOBS)?.strip_prefix('/')?.split_once('-')?;
+    let (id, ending) = rest.split_once('-')?;
+    let is_ours = ending.len() == 8 && ending.bytes().all(|byte| byte.is_ascii_hexdigit());
+    Some((expiry.parse().ok()?, FileId::parse(id)?)).filter(|_| is_ours)
 }
 
 pub(super) const BLOBS: &str = "blobs";

@@ -1,13 +1,11 @@
-//! A place kept for one file that a peer will upload.
+//! Upload slots. Each stands for an unused upload link, and says what file it will accept.
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::record::{BLOBS, RECORDS};
-use super::{FileId, Record, Store, StoreOptions, to_the_end};
+use super::{FileId, Record, Store, StoreOptions, detach};
 use crate::file::Verified;
 use crate::policy::Expectation;
 use crate::refusal::{Code, Refusal};
@@ -37,7 +35,11 @@ impl Store {
             expect,
             expires_at: options.expires_at,
         };
-        self.backend.create_json(&path(slot.id), &slot).await?;
+        // A slot counts as an empty file, so the quota bounds their number.
+        let path = path(slot.id);
+        let reservation = self.quota.reserve(&path, 0).await?;
+        self.backend.create_json(&path, &slot).await?;
+        reservation.commit(None);
         Ok(slot)
     }
 
@@ -47,22 +49,22 @@ impl Store {
 
     /// Of several uploads that race, exactly one succeeds.
     pub async fn fill_slot(self: Arc<Self>, slot: Slot, file: Verified) -> Result<Record, Refusal> {
-        to_the_end(async move { self.fill(slot, file).await }).await
+        detach(async move { self.fill(slot, file).await }).await
     }
 
     async fn fill(&self, slot: Slot, file: Verified) -> Result<Record, Refusal> {
-        // It may have been revoked while the bytes were coming.
+        // The link may have been revoked while the upload was arriving.
         self.find_slot(slot.id).await?;
         let options = StoreOptions { owner: slot.owner, expires_at: slot.expires_at };
         let record = Record::new(slot.id, file.facts(), slot.filename, &options);
         if !self.write(&record, file).await? {
             return Err(used());
         }
-        // Or while they were being written, when there was no file yet to delete.
+        // A DELETE that came during the write removed the slot, but found no file to delete.
         if let Err(refusal) = self.find_slot(slot.id).await {
             return self.delete(&record).await.and(Err(refusal));
         }
-        self.backend.delete(&path(slot.id)).await?;
+        self.delete_slot(slot.id).await?;
         Ok(record)
     }
 
@@ -72,21 +74,20 @@ impl Store {
         if slot.is_none_or(|slot| slot.owner.as_deref() != owner) {
             return Ok(false);
         }
-        self.backend.delete(&path(id)).await.map(|()| true)
+        self.delete_slot(id).await.map(|()| true)
     }
 
-    /// Removes expired slots, and whatever writers abandoned.
-    pub(super) async fn sweep_leftovers(&self) -> Result<(), Refusal> {
-        self.backend.sweep_staged(&[BLOBS, RECORDS, UPLOADS]).await;
-        let mut slots = self.backend.list(UPLOADS).await?;
-        while let Some((path, _)) = slots.try_next().await? {
-            let slot: Option<Slot> = self.backend.get_json(&path).await?;
-            if slot.is_some_and(|slot| slot.expires_at <= Timestamp::now()) {
-                self.backend.delete(&path).await?;
-            }
-        }
+    async fn delete_slot(&self, id: FileId) -> Result<(), Refusal> {
+        self.backend.delete(&path(id)).await?;
+        self.quota.release(&path(id), 0);
         Ok(())
     }
+}
+
+/// Whether `path` is a name that fetchgate gives to a slot.
+pub(super) fn is_slot(path: &str) -> bool {
+    let id = || path.strip_prefix(UPLOADS)?.strip_prefix('/')?.strip_suffix(".json");
+    id().and_then(FileId::parse).is_some()
 }
 
 fn path(id: FileId) -> String {
@@ -98,4 +99,4 @@ fn used() -> Refusal {
         .hint("Ask for a new upload link.")
 }
 
-const UPLOADS: &str = "uploads";
+pub(super) const UPLOADS: &str = "uploads";

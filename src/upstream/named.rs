@@ -15,6 +15,8 @@ pub fn named_endpoint_client(
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(5))
+        // Each idle connection keeps its buffers, and a burst could leave thousands open.
+        .pool_max_idle_per_host(32)
         .user_agent(concat!("fetchgate/", env!("CARGO_PKG_VERSION")))
         .tls_backend_preconfigured(roots.client_config()?);
     if let Some(limit) = read_timeout {

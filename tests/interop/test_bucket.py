@@ -22,6 +22,7 @@ from harness.api import Api, accepted, refusal, request
 from harness.bucket import NAME, Bucket
 from harness.gate import PATIENCE
 from harness.origin import Origin, serving
+from harness.throttle import Throttle
 
 MIB = 1 << 20
 LINKS = "https://peer.test"
@@ -189,6 +190,33 @@ def test_a_caller_that_hangs_up_leaves_no_parts_in_the_bucket(replica, bucket, p
         eventually(lambda: any(map(parts, unfinished())) or select.select([caller], [], [], 0)[0])
     assert gate.audit()["outcome"] in {"cancelled", "allowed"}
     eventually(lambda: not unfinished())
+
+
+def test_an_upload_at_200_kb_a_second_finishes(replica, bucket):
+    # Its first part takes 26 seconds, and an answer is otherwise due within 20.
+    content = noise(5 * MIB + 1000)
+    with serving(Throttle(bucket.port, 200_000)) as uplink:
+        record = replica({"AWS_ENDPOINT": f"https://127.0.0.1:{uplink.port}"}).put(content)
+    assert replica().read(record) == content
+
+
+def test_a_damaged_object_is_not_served(replica, bucket, prefix):
+    api, content = replica(), noise(6 * MIB)
+    url = api.put(content)["url"]
+    (key,) = bucket.keys(f"{prefix}/blobs/")
+    bucket.s3.put_object(Bucket=NAME, Key=key, Body=b"\1" + content[1:])
+    answer = request("GET", url, headers={"Range": "bytes=-10"})
+    assert refusal(answer) == (403, "digest_mismatch")
+    api.gate.notice(f"{key.removeprefix(prefix + '/')} .* is damaged")
+
+
+def test_a_stray_key_stops_neither_a_write_nor_the_sweep(replica, bucket, prefix):
+    stray = f"{prefix}/blobs/Icon\r"
+    bucket.s3.put_object(Bucket=NAME, Key=stray, Body=b"icon")
+    api = replica()
+    brief = api.put(b"brief", retention="1s")
+    api.gate.notice("skipping .*blobs/Icon")
+    eventually(lambda: not any(brief["id"] in key for key in bucket.keys(prefix)))
 
 
 def test_a_replica_sweeps_what_another_left_to_expire(replica, bucket, prefix):

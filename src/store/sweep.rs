@@ -1,0 +1,113 @@
+//! Removes what has expired or was abandoned. No object that resists it stops a sweep.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::backend::Entry;
+use super::record::{self, BLOBS, RECORDS};
+use super::upload::{Slot, UPLOADS, is_slot};
+use super::{FileId, Store};
+use crate::refusal::Refusal;
+
+impl Store {
+    /// Counts and sweeps the store for as long as it is polled.
+    pub async fn sweep_forever(self: Arc<Self>) {
+        self.quota.set_long_lived();
+        // The backend logs the cause of a failure, and a later turn tries again.
+        let files = async {
+            loop {
+                sleep(TICK).await;
+                if self.sweep_files().await.is_err() {
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+        };
+        let leftovers = async {
+            sleep(TICK).await;
+            loop {
+                _ = self.sweep_leftovers().await;
+                sleep(LEFTOVERS_INTERVAL).await;
+            }
+        };
+        tokio::join!(files, leftovers);
+    }
+
+    /// A command such as `put` has no background sweep, so its write removes one batch.
+    pub(super) async fn sweep_if_short_lived(&self) {
+        if !self.quota.is_long_lived() && self.quota.take_found_expired() {
+            _ = self.remove_expired(BATCH).await;
+        }
+    }
+
+    async fn sweep_files(&self) -> Result<(), Refusal> {
+        if self.quota.is_count_due() && self.backend.exists().await {
+            self.quota.count().await?;
+        }
+        if self.quota.take_found_expired() {
+            self.remove_expired(usize::MAX).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_expired(&self, at_most: usize) -> Result<(), Refusal> {
+        let now = Timestamp::now().as_second();
+        let expired = self.backend.list(BLOBS).await?.try_filter_map(|blob| {
+            let parsed = record::parse_blob(&blob.path).filter(|(expiry, _)| *expiry <= now);
+            std::future::ready(Ok(parsed.map(|(_, id)| (id, blob))))
+        });
+        let (mut batches, mut undeletable) = (expired.take(at_most).try_chunks(BATCH), 0u64);
+        while let Some(batch) = batches.try_next().await.map_err(|failed| failed.1)? {
+            for blob in self.remove_files(batch).await? {
+                undeletable = undeletable.saturating_add(self.quota.charge(blob.size));
+            }
+        }
+        self.quota.set_undeletable(undeletable);
+        Ok(())
+    }
+
+    /// Returns the blobs that remain. A blob stays while its record does, because a later sweep
+    /// finds the record only through the blob's name.
+    async fn remove_files(&self, files: Vec<(FileId, Entry)>) -> Result<Vec<Entry>, Refusal> {
+        let (records, blobs): (Vec<_>, Vec<_>) =
+            files.into_iter().map(|(id, blob)| (record::path(id), blob)).unzip();
+        let (blobs, mut remaining) = partition(blobs, self.backend.delete_or_skip(records).await?);
+        let paths = blobs.iter().map(|blob| blob.path.clone()).collect();
+        remaining.extend(partition(blobs, self.backend.delete_or_skip(paths).await?).1);
+        Ok(remaining)
+    }
+
+    /// Removes expired upload slots, and half-written files.
+    async fn sweep_leftovers(&self) -> Result<(), Refusal> {
+        if !self.backend.exists().await {
+            return Ok(());
+        }
+        let mut slots = self.backend.list(UPLOADS).await?;
+        self.backend.remove_abandoned(&[BLOBS, RECORDS, UPLOADS]).await;
+        while let Some(Entry { path, .. }) = slots.try_next().await? {
+            if is_slot(&path)
+                && let Some(Slot { expires_at, .. }) = self.backend.get_json_or_skip(&path).await
+                && expires_at <= Timestamp::now()
+                && self.backend.delete_or_skip(vec![path.clone()]).await? == [true]
+            {
+                self.quota.release(&path, 0);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The blobs whose flag is true, and the others.
+fn partition(blobs: Vec<Entry>, flags: Vec<bool>) -> (Vec<Entry>, Vec<Entry>) {
+    let mut flags = flags.into_iter();
+    blobs.into_iter().partition(|_| flags.next() == Some(true))
+}
+
+/// The most that S3 deletes in one request.
+const BATCH: usize = 1000;
+const TICK: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
+const LEFTOVERS_INTERVAL: Duration = Duration::from_mins(10);
