@@ -2,6 +2,7 @@
 
 mod check;
 mod child;
+mod control;
 mod env;
 mod explain;
 mod failure;
@@ -9,6 +10,7 @@ mod get;
 mod mcp;
 mod put;
 mod redact;
+mod reload;
 mod run;
 mod serve;
 mod store_flags;
@@ -74,6 +76,9 @@ enum Command {
     /// Validate the policy file
     #[command(after_help = "Example:\n  fetchgate check --config fetchgate.toml")]
     Check,
+    /// Make the running daemon read its policy again, and fail if it cannot
+    #[command(after_help = "Example:\n  fetchgate reload --config fetchgate.toml")]
+    Reload,
     /// Print the annotated default policy
     #[command(after_help = "Example:\n  fetchgate init > fetchgate.toml")]
     Init,
@@ -153,6 +158,7 @@ impl Command {
             Self::Mcp(command) => on_runtime(1, command.run(&source)),
             Self::Redact => redact::run(&source),
             Self::Check => check::run(&source),
+            Self::Reload => reload::run(&source),
             Self::Init => print(DEFAULT_FILE),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -3,18 +3,20 @@
 use std::net::SocketAddr;
 
 use clap::Args;
+use futures_util::StreamExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
+use super::control::reload_requests;
 use super::{Done, Failure, PolicyFlags, on_runtime};
 use crate::config::{Config, HumanDuration, Source};
 use crate::daemon::Daemon;
 use crate::observe::notice;
 use crate::proxy::{Generation, TrustFile};
 
-/// Run the daemon. SIGHUP reloads the policy; SIGTERM drains
+/// Run the daemon. SIGHUP or `reload` reloads the policy; SIGTERM drains
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -46,20 +48,18 @@ impl Serve {
         raise_descriptor_limit();
 
         let daemon = Daemon::shared(source.clone(), config)?;
+        let mut reloads = reload_requests(&daemon.generation().gateway.config().state_dir);
         announce(&source, &daemon.generation());
         tell_systemd(&[NotifyState::Ready]);
         loop {
             tokio::select! {
                 () = stop() => break,
-                _ = hangup.recv() => {
-                    let now = NotifyState::monotonic_usec_now().into_iter();
-                    tell_systemd(&now.chain([NotifyState::Reloading]).collect::<Vec<_>>());
-                    daemon.reload();
-                    tell_systemd(&[NotifyState::Ready]);
-                }
+                _ = hangup.recv() => { reload(&daemon); }
+                Some(request) = reloads.next() => request.answer(reload(&daemon)).await,
             }
         }
 
+        drop(reloads);
         tell_systemd(&[NotifyState::Stopping]);
         let limit = daemon.generation().gateway.config().limits.drain;
         let drained = daemon.drain();
@@ -74,6 +74,18 @@ impl Serve {
         }
         Ok(Done { status: 0, observer: Some(daemon.into_observer()) })
     }
+}
+
+/// False if the old policy stays in force.
+fn reload(daemon: &Daemon) -> bool {
+    let now = NotifyState::monotonic_usec_now().into_iter();
+    tell_systemd(&now.chain([NotifyState::Reloading]).collect::<Vec<_>>());
+    let has_reloaded = daemon.reload();
+    // Ready either way: the daemon is still serving, and systemd waits for this message.
+    let status =
+        if has_reloaded { "" } else { "the last reload failed; the old policy is in force" };
+    tell_systemd(&[NotifyState::Ready, NotifyState::Status(status)]);
+    has_reloaded
 }
 
 /// The usual soft limit of 1,024 is far below `connections`.

@@ -5,4 +5,5 @@ mod audit;
 mod drain;
 mod own_ca;
 mod reload;
+mod reload_command;
 mod start_up;
