@@ -19,7 +19,7 @@ services:
     sysctls:
       # It stands on both networks, and must not route between them.
       net.ipv4.ip_forward: 0
-    mem_limit: 512m
+    mem_limit: 640m # above limits.memory and 64 MiB together
     restart: unless-stopped
     stop_grace_period: 30s # longer than limits.drain
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from checkout import DEPLOY, output
+from checkout import DEPLOY, ROOT, output
 from harness.gate import Lines
 
 pytestmark = pytest.mark.root
@@ -58,6 +58,15 @@ def test_the_image_starts_healthy_and_publishes_no_key(image, policy):
     assert published["ca.pem"] in published["ca-bundle.pem"]
     assert published["ca-bundle.pem"].count(b"BEGIN CERTIFICATE") > 50
     assert not any(b"PRIVATE KEY" in content for content in published.values())
+
+
+def test_the_reload_that_the_manual_gives_for_compose_works_in_the_image(image):
+    manual = (ROOT / "docs/deployment.md").read_text()
+    (command,) = re.findall(r"^docker compose .*exec fetchgate (.*)", manual, re.MULTILINE)
+    shutil.copy(DEPLOY / "compose/policy/fetchgate.toml", image / "etc/fetchgate")
+
+    with started(image) as network:
+        assert "reloaded" in output(*network, *inside(image, shlex.split(command)))
 
 
 def test_the_health_check_fails_without_a_daemon(image):

@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import tomllib
 
 import pytest
 
 from checkout import DEPLOY, output
 from harness import tools
+
+# What the daemon may take beyond limits.memory.
+OVERHEAD = 64 << 20
 
 
 @pytest.fixture
@@ -58,6 +62,17 @@ def variables_for(policy):
     return json.loads(output(os.environ["FETCHGATE"], "env", "--format=json", "--config", policy))
 
 
+def in_bytes(size):
+    """A size in binary units, as a policy or Kubernetes writes it."""
+    number, unit = re.fullmatch(r"(\d+)([KMG])iB?", size).groups()
+    return int(number) * 1024 ** ("KMG".index(unit) + 1)
+
+
+def memory_needed(policy):
+    """The policy has to state `memory`, since its default rises with `json_body`."""
+    return in_bytes(tomllib.loads(policy)["limits"]["memory"]) + OVERHEAD
+
+
 @pytest.mark.parametrize("kubernetes", ["1.30", "1.37"])
 @pytest.mark.parametrize("name", ["sidecar", "replicated"])
 def test_every_object_passes_the_strict_schema(name, kubernetes):
@@ -78,6 +93,31 @@ def test_container_ports_are_the_policys_listeners(name):
     assert {port["name"]: f"0.0.0.0:{port['containerPort']}" for port in ports} == {
         key: address for key, address in listen.items() if address.startswith("0.0.0.0:")
     }
+
+
+@pytest.mark.parametrize("name", ["sidecar", "replicated"])
+def test_the_containers_memory_limit_covers_the_policy_and_the_volumes_in_memory(name):
+    every = objects(name)
+    container = containers(every)["fetchgate"]
+    mounts = {mount["name"] for mount in container["volumeMounts"]}
+    folders = [each.get("emptyDir", {}) for each in pod(every)["volumes"] if each["name"] in mounts]
+    volumes = sum(in_bytes(each["sizeLimit"]) for each in folders if each.get("medium") == "Memory")
+    needed = memory_needed(mounted(every, "fetchgate", "/etc/fetchgate")["fetchgate.toml"])
+
+    assert in_bytes(container["resources"]["limits"]["memory"]) >= needed + volumes
+
+
+def test_the_compose_memory_limit_covers_the_policy_and_no_volume_is_in_memory(compose):
+    service = compose["services"]["fetchgate"]
+    needed = memory_needed((DEPLOY / "compose/policy/fetchgate.toml").read_text())
+
+    assert int(service["mem_limit"]) >= needed
+    assert "tmpfs" not in json.dumps([service, compose["volumes"]])
+
+
+def test_the_unit_leaves_the_memory_limit_to_the_policy():
+    unit = (DEPLOY / "systemd/fetchgate.service").read_text()
+    assert re.findall(r"^Memory(?:Max|High|Limit)=.*", unit, re.MULTILINE) == []
 
 
 def test_the_init_container_loads_the_tested_ruleset(sidecar):

@@ -54,7 +54,8 @@ spec:
             - { name: state, mountPath: /var/lib/fetchgate }
           resources:
             requests: { cpu: 250m, memory: 128Mi }
-            limits: { cpu: "2", memory: 1Gi }
+            # Above limits.memory and 64 MiB together.
+            limits: { cpu: "2", memory: 640Mi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

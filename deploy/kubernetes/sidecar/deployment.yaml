@@ -54,7 +54,8 @@ spec:
             - { name: trust, mountPath: /run/fetchgate }
           resources:
             requests: { cpu: 50m, memory: 64Mi }
-            limits: { cpu: "1", memory: 512Mi }
+            # Above limits.memory, 64 MiB and the volume `trust` together.
+            limits: { cpu: "1", memory: 640Mi }
           securityContext:
             runAsUser: 65532
             runAsGroup: 65532
