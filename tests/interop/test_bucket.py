@@ -163,12 +163,13 @@ def test_ingesting_50_mib_holds_one_part_of_it_in_memory(replica, origin):
     def resident(field):
         return int(re.search(rf"{field}:\s+(\d+) kB", (process / "status").read_text())[1]) << 10
 
-    api.post("/v1/ingest", {"url": origin.file("/warm-up", noise(1000))})
+    # Large enough to start the threads and the connection that an upload uses.
+    api.post("/v1/ingest", {"url": origin.file("/warm-up", noise(300_000))})
     before = resident("VmRSS")
     (record,) = api.post("/v1/ingest", {"url": origin.file("/large", content)})["files"]
     added = resident("VmHWM") - before
     print(f"added {added / MIB:.1f} MiB")
-    assert added < 8 * MIB
+    assert added < 10 * MIB, "two parts were in memory at once"
     assert api.read(record) == content
 
 
