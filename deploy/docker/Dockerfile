@@ -3,6 +3,10 @@
 #   docker build -f deploy/docker/Dockerfile -t fetchgate-firewall:0.1.0 --target firewall .
 
 FROM rust:1.95-slim-bookworm AS build
+# jemalloc is built with make.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends make \
+    && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

@@ -148,6 +148,24 @@ fn flags_override_the_policy_table_but_come_after_the_files_rules() {
 }
 
 #[test]
+fn the_default_budgets_grow_with_the_limits_that_they_would_undercut() {
+    let budgets = |toml: &str| {
+        let limits = source().parse(toml).unwrap().limits;
+        [limits.memory, limits.bytes_per_document].map(|size| size.to_string())
+    };
+    assert_eq!(budgets(""), ["512MiB", "1GiB"]);
+    let raised =
+        "rule = [{ hosts = ['big.test'], max_size = '5GiB' }]\nlimits.json_body = '1GiB'\n";
+    assert_eq!(budgets(raised), ["2GiB", "5GiB"]);
+    assert_eq!(
+        budgets(&format!("{raised}limits.memory = '16MiB'\nlimits.bytes_per_document = 7")),
+        ["16MiB", "7B"]
+    );
+    assert!(error("limits.memory = 512").contains("at least 16MiB"));
+    assert!(error("limits.threads = 0").contains("from 1 to 256"));
+}
+
+#[test]
 fn durations_are_read_as_people_write_them() {
     for (text, millis) in
         [("500ms", 500), ("1.5 s", 1500), ("5m", 300_000), ("2H", 7_200_000), ("0s", 0)]

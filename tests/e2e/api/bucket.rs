@@ -1,10 +1,12 @@
 //! What fetchgate sends to a bucket, as a scripted one sees it. `tests/interop` has a real one.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde_json::json;
 
-use crate::harness::{ADMIN, Ca, Gate, Latch, Origin, PDF, Reply, Seen, Setup, pdf};
+use crate::harness::{ADMIN, Ca, Gate, Latch, Origin, PDF, Reply, Seen, Setup, message, pdf};
 
 const MIB: usize = 1 << 20;
 
@@ -68,6 +70,30 @@ async fn large_writes_take_turns_in_the_least_memory_and_a_small_one_passes_them
     tokio::join!(join_all((0..8).map(|_| gate.store_file("", &file))), meanwhile);
     let posts = bucket.requests.all().into_iter().filter(|request| request.method == "POST");
     assert_eq!(posts.map(|post| is_start(&post)).collect::<Vec<_>>(), [true, false].repeat(8));
+}
+
+#[tokio::test]
+async fn a_slow_bucket_is_not_blamed_on_the_peer_whose_files_wait_for_it() {
+    let latch = Latch::default();
+    let held = latch.clone();
+    let bucket = Origin::plain().answering(move |request| match is_record(request) {
+        true => {
+            Reply::raw("HTTP/1.1 200 OK\r\nETag: 1\r\nContent-Length: 0\r\n\r\n").wait_at(0, &held)
+        }
+        false => accept(request),
+    });
+    let origin = Origin::serving(Reply::ok(PDF));
+    let gate =
+        storing_in(&bucket, &format!("policy.timeout = '3s'\npolicy.ports = [{}]", origin.port()))
+            .await;
+    let outlast_the_timeout = async {
+        bucket.requests.wait_for(is_record).await;
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        latch.open();
+    };
+    let parts = vec![json!({"url": origin.url("/")}); 12];
+    let (answer, ()) = tokio::join!(gate.submit("/v1/ingest", message(parts)), outlast_the_timeout);
+    assert_eq!(answer.accepted()["files"].as_array().unwrap().len(), 12);
 }
 
 #[tokio::test]

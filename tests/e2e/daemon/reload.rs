@@ -169,3 +169,17 @@ async fn a_reload_lets_go_of_a_rotated_log_even_if_no_request_follows() {
     gate.reload(policy).await;
     until("the old file to be closed", async || !holds_it()).await;
 }
+
+#[tokio::test]
+async fn a_reload_that_fails_at_its_last_step_changes_nothing() {
+    let gate = Gate::start(&[], "log.file = 'old.jsonl'").await;
+    // The last of the trust files cannot be replaced.
+    std::fs::create_dir_all(gate.sandbox.path("trust/ca.pem")).unwrap();
+    let policy = "log.file = 'new.jsonl'\ntls.publish_dir = 'trust'\nlimits.spool = 1";
+    assert!(gate.reload(policy).await.contains("reload failed"));
+    assert_eq!(gate.sandbox.path("trust").read_dir().unwrap().count(), 1);
+
+    let answer = gate.try_store("", b"more than a byte").await;
+    let id = answer.assert_status(201).request_id();
+    until("a line in the old log", async || gate.sandbox.read("old.jsonl").contains(id)).await;
+}
