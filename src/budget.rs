@@ -1,6 +1,7 @@
 //! Shares of memory, spool and CPU time, so that no one peer can stall or starve the others.
 //! `docs/bounds.md` lists what is charged to each.
 
+mod buffer;
 mod category;
 mod compute;
 mod ledger;
@@ -9,6 +10,7 @@ mod meter;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::config::Limits;
+pub use buffer::Buffer;
 pub use category::{Category, Holder};
 pub use compute::ComputePool;
 use ledger::Ledger;
@@ -53,7 +55,7 @@ impl Budget {
         self.memory.share(category, holder)
     }
 
-    pub fn spool(&self, category: Category) -> Share {
-        self.spool.share(category, Holder::NONE)
+    pub fn spool(&self, category: Category, holder: Holder) -> Share {
+        self.spool.share(category, holder)
     }
 }

@@ -6,6 +6,7 @@ mod reply;
 mod server;
 mod socket;
 mod sse;
+mod unsent;
 mod upload;
 mod wire;
 

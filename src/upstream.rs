@@ -1,7 +1,9 @@
 //! The way out: resolve, vet, dial, TLS and reuse.
 
+mod body;
 mod connection;
 mod dial;
+mod frames;
 mod interim;
 mod named;
 mod pool;
@@ -13,25 +15,23 @@ mod tls;
 
 use std::io;
 use std::net::IpAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, UPGRADE};
 use http::{HeaderMap, Method, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, timeout};
 use tracing::debug;
 
-use crate::budget::{Budget, Category, Claim, Holder};
+use crate::budget::{Budget, Category, Holder};
 use crate::config::{Config, HumanDuration, UpstreamProxy};
 use crate::http::Wire;
 use crate::observe::Audit;
 use crate::policy::{Origin, Rule, Scheme, Target, Vetted};
 use crate::refusal::{Code, Refusal, root_cause};
+pub use body::OriginBody;
 use connection::{Connection, HttpVersion, LARGE_WINDOW, Protocol, SMALL_WINDOW};
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
 pub use named::named_endpoint_client;
@@ -136,7 +136,7 @@ impl Upstream {
             let address = lease.address();
             audit.address(address);
             debug!(origin = %destination.origin, %address, is_reused, "sending a request");
-            large_window.take_if(|_| !lease.is_http2());
+            large_window.take_if(|_| lease.backlog().is_none());
             let head_timeout = outgoing.timeout;
             let answer = lease.send(&mut outgoing);
             let answer = match head_timeout {
@@ -148,13 +148,9 @@ impl Upstream {
             };
             match answer {
                 Ok(response) => {
-                    let _memory = (memory, large_window);
-                    return Ok(response.map(|body| OriginBody {
-                        body,
-                        address,
-                        _lease: lease,
-                        _memory,
-                    }));
+                    return Ok(
+                        response.map(|body| OriginBody::new(body, lease, (memory, large_window)))
+                    );
                 }
                 Err(failure) if is_reused && (failure.is_unsent || is_repeatable) => {
                     debug!(error = %failure.cause, "a reused connection failed; trying a new one");
@@ -174,10 +170,16 @@ impl Upstream {
         let connect = async {
             let (wire, address) = self.dial(destination).await?;
             audit.address(address.socket().ip());
+            let memory = self.budget.memory(Category::Transfer, Holder::of(origin)).claim();
             let connection = match origin.scheme {
                 Scheme::Http => {
-                    Connection::start(wire, protocol.version == HttpVersion::Http2, protocol.window)
-                        .await
+                    Connection::start(
+                        wire,
+                        protocol.version == HttpVersion::Http2,
+                        protocol.window,
+                        memory,
+                    )
+                    .await
                 }
                 Scheme::Https => {
                     let handshake =
@@ -185,7 +187,7 @@ impl Upstream {
                     // Hundreds at once would keep a connection thread for a quarter of a second.
                     let (stream, is_h2) =
                         self.budget.pool.offload(Holder::of(origin), handshake).await?;
-                    Connection::start(stream, is_h2, protocol.window).await
+                    Connection::start(stream, is_h2, protocol.window, memory).await
                 }
             };
             let connection = connection.map_err(|error| broken(origin, &error))?;
@@ -244,34 +246,6 @@ pub fn broken(origin: &Origin, error: &dyn std::error::Error) -> Refusal {
     let message =
         format!("the answer from {} is broken or cut short: {}", origin.host, root_cause(error));
     Refusal::new(Code::UpstreamProtocol, message)
-}
-
-/// A response body. Dropping it gives its connection back to the pool.
-pub struct OriginBody {
-    body: Incoming,
-    pub address: IpAddr,
-    _lease: Lease,
-    _memory: (Claim, Option<Claim>),
-}
-
-impl Body for OriginBody {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }
 
 /// A connection with TLS, and the small blocks that a stalled reader leaves on the way to it.

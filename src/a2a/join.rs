@@ -97,8 +97,14 @@ fn replace(
     meter: &mut Meter,
 ) -> Result<Edit, Refusal> {
     let Some(update) = artifact.update else { return Ok((artifact.node.range_in(root), whole)) };
-    let only = Object::like(update).without(&["append", "last_chunk"]).with("artifact", whole);
-    Ok((update.range_in(root), meter.write(&only.with("lastChunk", true))?))
+    let only = Object::like(update).without(&["append", "last_chunk"]).with_placeholder("artifact");
+    let mut text = meter.write(&only.with("lastChunk", true))?;
+    // The placeholder stands between quotes.
+    let at = text.find(Object::PLACEHOLDER).unwrap_or(1);
+    meter.allocate(whole.len())?;
+    text.replace_range(at - 1..at + 2, &whole);
+    meter.free(whole.len());
+    Ok((update.range_in(root), text))
 }
 
 fn orphan() -> Refusal {

@@ -126,17 +126,27 @@ impl Joining {
             parts[stand_in] =
                 meter.write(&part.emptied(stamped(part.metadata(), &self.expect, a2a)))?;
         }
-        // Its text is put together in up to three steps.
-        meter.allocate(3 * self.kept)?;
-        let entries = |map: BTreeMap<String, String>| {
-            map.into_iter().map(|(key, value)| format!("{key}:{value}")).collect::<Vec<_>>()
+        let entries = |map: &BTreeMap<String, String>| {
+            map.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>()
         };
-        let mut members = entries(self.members);
+        let length = entries(&self.members)
+            + entries(&self.metadata)
+            + parts.iter().map(|part| part.len() + 1).sum::<usize>();
+        let punctuation = r#"{"metadata":{},"parts":[]}"#.len();
+        meter.allocate(length + punctuation)?;
+        let mut text = String::with_capacity(length + punctuation);
+        text.push('{');
+        text.extend(self.members.iter().flat_map(|(key, value)| [key, ":", value, ","]));
         if !self.metadata.is_empty() {
-            members.push(format!("\"metadata\":{{{}}}", entries(self.metadata).join(",")));
+            text.push_str("\"metadata\":{");
+            text.extend(self.metadata.iter().flat_map(|(key, value)| [key, ":", value, ","]));
+            text.pop();
+            text.push_str("},");
         }
-        members.push(format!("\"parts\":[{}]", parts.join(",")));
-        let text = format!("{{{}}}", members.join(","));
+        text.push_str("\"parts\":[");
+        text.extend(parts.iter().flat_map(|part| [part, ","]));
+        text.pop();
+        text.push_str("]}");
         Ok(Finished { text, stand_in, file: self.fault.map_or(Ok(file), Err) })
     }
 

@@ -13,7 +13,7 @@ use crate::a2a::{Chunking, Rejection};
 use crate::gateway::{IngestOptions, Ingested};
 use crate::http::{Payload, Reply, Upload};
 use crate::json::{Object, read_as, to_json};
-use crate::policy::{Expectation, Size};
+use crate::policy::Size;
 use crate::refusal::Refusal;
 use crate::store::{Description, FileId, Output, Record};
 
@@ -79,7 +79,7 @@ impl Context<'_> {
     }
 
     pub(super) async fn chunks(&self, id: FileId, body: Upload) -> Result<Reply, Refusal> {
-        let record = self.operation.find(id, Expectation::default()).await?;
+        let record = self.operation.find(id).await?;
         let chunking: Chunking = read_as(&self.read(body, SMALL_BODY).await?)?;
         let lines = self.operation.chunks(record, chunking).await?;
         Ok(answer::typed("application/jsonl", Payload::within(lines, self.timeout())))

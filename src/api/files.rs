@@ -32,8 +32,9 @@ impl Context<'_> {
         expect: Expectation,
     ) -> Result<Reply, Refusal> {
         // An agent may fetch an ingested part's URL as it would any other, with its expectations.
-        let record = self.operation.find(id, expect).await?;
-        send(&self.operation, &record, method, self.headers, self.timeout(), self.audit).await
+        let record = self.operation.find(id).await?;
+        send(&self.operation, &record, method, self.headers, expect, self.timeout(), self.audit)
+            .await
     }
 
     pub(super) async fn delete(&self, id: FileId) -> Result<Reply, Refusal> {
@@ -63,6 +64,7 @@ pub async fn send(
     record: &Record,
     method: &Method,
     asked: &HeaderMap,
+    expect: Expectation,
     timeout: Duration,
     audit: &Audit,
 ) -> Result<Reply, Refusal> {
@@ -84,9 +86,9 @@ pub async fn send(
     }
 
     let payload = if method == Method::HEAD {
-        Payload::EMPTY
+        record.check(expect).map(|()| Payload::EMPTY)?
     } else {
-        Payload::within(operation.read(record, range.clone()).await?, timeout)
+        Payload::within(operation.read(record, range.clone(), expect).await?, timeout)
     };
     audit.file(record.sha256, &record.media_type);
     let mut reply = Response::new(payload);

@@ -38,9 +38,18 @@ async fn follow_link(
     let id = operation.verify_link(&head.method, head.uri.path(), query).await?;
     let expect = Expectation::from_headers(&head.headers)?;
     if head.method != Method::PUT {
-        let record = operation.find_linked(id, expect).await?;
+        let record = operation.find_linked(id).await?;
         let timeout = config.policy.fallback().settings.timeout;
-        return files::send(&operation, &record, &head.method, &head.headers, timeout, audit).await;
+        return files::send(
+            &operation,
+            &record,
+            &head.method,
+            &head.headers,
+            expect,
+            timeout,
+            audit,
+        )
+        .await;
     }
     let record = operation.upload(id, files::new_file(&head.headers, body, expect, config)).await?;
     let stored = Object::default()

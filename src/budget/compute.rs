@@ -4,6 +4,7 @@
 //! network, as decoding does, takes no thread while it waits.
 
 use std::cell::Cell;
+use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -12,8 +13,11 @@ use futures_util::{StreamExt, stream};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
+use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use super::{Category, Holder, Ledger};
+use super::{Category, Holder, Ledger, Share};
 
 #[derive(Clone)]
 pub struct ComputePool(Ledger);
@@ -30,13 +34,22 @@ impl ComputePool {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let (mut work, wakeup) = (Box::pin(work), Arc::new(Wakeup(Notify::new())));
-        // Work that is on the pool already must not queue for a second thread. It could be granted
-        // the very one that it needs in order to notice.
+        // Work that is on the pool has a thread already, and needs no second.
         if IS_POOL_THREAD.get() {
-            return work.await;
+            return Box::pin(work).await;
         }
-        let threads = self.0.share(Category::Compute, holder);
+        // A task of its own uses a thread as soon as it is granted one. Our caller may be paused,
+        // as it is while its client does not read, and the thread would sit idle meanwhile.
+        let driver =
+            Self::drive(self.0.share(Category::Compute, holder), Box::pin(work.in_current_span()));
+        finished(AbortOnDropHandle::new(tokio::spawn(driver)).await).await
+    }
+
+    async fn drive<F>(threads: Share, mut work: Pin<Box<F>>) -> F::Output
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let wakeup = Arc::new(Wakeup(Notify::new()));
         loop {
             let mut thread = threads.claim();
             thread.queue_for(1).await;
@@ -49,11 +62,9 @@ impl ComputePool {
                     Poll::Pending => Err(work),
                 }
             });
-            work = match polling.await {
-                Ok(Ok(output)) => return output,
-                Ok(Err(unfinished)) => unfinished,
-                // The pool never shuts down, so this is a panic.
-                Err(error) => std::panic::resume_unwind(error.into_panic()),
+            work = match finished(polling.await).await {
+                Ok(output) => return output,
+                Err(unfinished) => unfinished,
             };
             wakeup.0.notified().await;
         }
@@ -82,6 +93,15 @@ impl ComputePool {
             Some((item?, (pool, items)))
         };
         stream::unfold((self.clone(), items), next).boxed()
+    }
+}
+
+/// A task's output. Its panic becomes ours. If it was cancelled, the process is exiting.
+async fn finished<T>(joined: Result<T, JoinError>) -> T {
+    match joined.map_err(JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_cancelled)) => std::future::pending().await,
     }
 }
 
@@ -117,6 +137,7 @@ const SMALL_DOCUMENT: usize = 16 << 10;
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
+    use std::time::Duration;
 
     use futures_util::FutureExt;
     use tokio::sync::mpsc::unbounded_channel;
@@ -155,6 +176,16 @@ mod tests {
         let inner = pool.clone();
         let is_ready = async move { inner.offload(holder, async {}).now_or_never().is_some() };
         assert!(pool.offload(holder, is_ready).await);
+    }
+
+    #[tokio::test]
+    async fn work_whose_caller_has_stopped_polling_keeps_no_thread_from_others() {
+        let (pool, holder) = (ComputePool::new(), Holder::of("one"));
+        let mut paused: Vec<_> =
+            (0..THREADS).map(|_| Box::pin(pool.offload(holder, async {}))).collect();
+        paused.iter_mut().for_each(|work| _ = work.now_or_never());
+        let served = tokio::time::timeout(Duration::from_secs(60), pool.offload(holder, async {}));
+        assert!(served.await.is_ok());
     }
 
     #[tokio::test]

@@ -7,7 +7,7 @@
 mod tests;
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -49,9 +49,12 @@ struct Accounts {
     by_holder: HashMap<Account, u64>,
     /// A queue for each holder, so that one at its cap holds up no other.
     waiting: HashMap<Account, VecDeque<Waiter>>,
+    next_ticket: u64,
 }
 
 struct Waiter {
+    /// Its place among the waiters of all holders.
+    ticket: u64,
     /// What its claim has already.
     held: u64,
     wanted: u64,
@@ -68,6 +71,7 @@ impl Ledger {
             by_category: [0; Category::COUNT],
             by_holder: HashMap::new(),
             waiting: HashMap::new(),
+            next_ticket: 0,
         })))
     }
 
@@ -155,6 +159,12 @@ impl Claim {
         true
     }
 
+    /// For memory that is in use already. Past the limit, it is new work that has to wait.
+    pub fn force_grow(&mut self, more: usize) {
+        lock(&self.share.ledger.0).charge(self.share.account, more as u64);
+        self.amount += more as u64;
+    }
+
     pub fn shrink(&mut self, less: usize) {
         self.try_resize((self.amount as usize).saturating_sub(less));
     }
@@ -202,8 +212,11 @@ impl Claim {
         let Share { ledger, account } = &self.share;
         let _serve = ServeOnDrop(ledger.clone());
         let (grant, granted) = oneshot::channel();
-        let waiter = Waiter { held: self.amount, wanted, grant };
-        ledger.change(|accounts| accounts.waiting.entry(*account).or_default().push_back(waiter));
+        ledger.change(|accounts| {
+            accounts.next_ticket += 1;
+            let waiter = Waiter { ticket: accounts.next_ticket, held: self.amount, wanted, grant };
+            accounts.waiting.entry(*account).or_default().push_back(waiter);
+        });
         // The ledger keeps the sender until it has sent.
         if let Ok(mut claim) = granted.await {
             self.amount += std::mem::take(&mut claim.amount);
@@ -228,7 +241,7 @@ impl Drop for Claim {
 impl Accounts {
     /// `held` is what the claim that wants `more` has already.
     fn try_charge(&mut self, account: Account, held: u64, more: u64) -> bool {
-        let (category, holder) = account;
+        let category = account.0;
         let of_holder = self.by_holder.get(&account).copied().unwrap_or(held);
         let of_category = self.by_category[category as usize];
         let (caps, reserve) = (category.caps(), self.limit / RESERVE);
@@ -246,13 +259,17 @@ impl Accounts {
         {
             return false;
         }
-        self.used += more;
-        self.by_category[category as usize] += more;
-        if holder != Holder::NONE && more > 0 {
-            *self.by_holder.entry(account).or_default() += more;
+        self.charge(account, more);
+        true
+    }
+
+    fn charge(&mut self, account: Account, amount: u64) {
+        self.used += amount;
+        self.by_category[account.0 as usize] += amount;
+        if account.1 != Holder::NONE && amount > 0 {
+            *self.by_holder.entry(account).or_default() += amount;
         }
         self.gauge.set(self.used as i64);
-        true
     }
 
     fn release(&mut self, account: Account, amount: u64) {
@@ -267,21 +284,24 @@ impl Accounts {
         self.gauge.set(self.used as i64);
     }
 
-    /// Charges and removes those at the front of each queue that fit.
+    /// Charges and removes the waiters that fit, the oldest first.
     fn serve_waiters(&mut self) -> Vec<(Account, Waiter)> {
         let (mut waiting, mut served) = (std::mem::take(&mut self.waiting), Vec::new());
-        waiting.retain(|&account, queue| {
-            while let Some(Waiter { held, wanted, grant }) = queue.front() {
-                if grant.is_closed() {
-                    queue.pop_front();
-                } else if self.try_charge(account, *held, *wanted) {
-                    served.extend(queue.pop_front().map(|waiter| (account, waiter)));
-                } else {
-                    break;
-                }
-            }
-            !queue.is_empty()
-        });
+        let first = |(account, queue): (&Account, &VecDeque<Waiter>)| {
+            Some((queue.front()?.ticket, *account))
+        };
+        let mut next: BTreeMap<_, _> = waiting.iter().filter_map(first).collect();
+        while let Some((_, account)) = next.pop_first() {
+            let queue = waiting.entry(account).or_default();
+            let has_left = queue.front().is_some_and(|waiter| waiter.grant.is_closed());
+            let is_done = |waiter: &mut Waiter| {
+                has_left || self.try_charge(account, waiter.held, waiter.wanted)
+            };
+            let Some(waiter) = queue.pop_front_if(is_done) else { continue };
+            next.extend(first((&account, queue)));
+            served.extend((!has_left).then_some((account, waiter)));
+        }
+        waiting.retain(|_, queue| !queue.is_empty());
         self.waiting = waiting;
         served
     }

@@ -60,6 +60,14 @@ impl Meter {
             .hint("Send less at once, or raise timeout under [policy]."))
     }
 
+    /// Stops the clock while `wait` runs, since a slow store is not the document's fault.
+    pub async fn pause<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let started = Instant::now();
+        let output = wait.await;
+        self.bounds.iter_mut().for_each(|bounds| bounds.deadline += started.elapsed());
+        output
+    }
+
     /// Call this before allocating. It does not wait: two documents could wait for each other.
     pub fn allocate(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.bounds.as_mut().map_or(Ok(()), |bounds| bounds.memory.try_grow(bytes))

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::budget::Share;
+use crate::file::Checks;
 use crate::http::{Blocks, headers};
 use crate::refusal::{Code, Refusal};
 
@@ -51,21 +52,47 @@ pub fn codings(head: &HeaderMap) -> Result<Vec<Coding>, Refusal> {
     Ok(codings)
 }
 
-/// Takes its memory from `memory` once the first bytes have come, waiting until `deadline`.
+/// Undoes `codings`. Once the first bytes have come, it waits until `deadline` for `memory`.
 ///
 /// A few kilobytes of input can cost seconds, so poll the result on the compute pool. It yields
 /// every few milliseconds, which is when dropping it takes effect.
-pub fn decode(encoded: Blocks, coding: Coding, memory: Share, deadline: Instant) -> Blocks {
+pub fn decode(
+    mut encoded: Blocks,
+    codings: Vec<Coding>,
+    checks: Checks,
+    memory: Share,
+    deadline: Instant,
+) -> Blocks {
     let decoded = async move {
-        let mut input = StreamReader::new(in_slices(encoded).map_err(io::Error::other));
-        let first = input.fill_buf().await.map_err(refuse)?.first().copied();
-        let first = first.ok_or_else(|| refuse(io::ErrorKind::UnexpectedEof.into()))?;
-        let claim = memory.wait(coding.cost(first), deadline).await?;
-        let reader = decoder(input, coding, first).map_err(refuse)?;
-        let blocks = ReaderStream::with_capacity(reader, BLOCK).map_err(refuse);
-        Ok::<_, Refusal>(blocks.inspect(move |_| _ = &claim))
+        let start = encoded.try_next().await?.unwrap_or_default();
+        // All layers at once, or they could wait for each other. An inner one's first byte is not
+        // known yet, so it is charged for the largest window.
+        let firsts = start.first().copied().into_iter().chain(std::iter::repeat(u8::MAX));
+        let cost = codings.iter().rev().zip(firsts).map(|(coding, first)| coding.cost(first));
+        let claim = memory.wait(cost.sum(), deadline).await?;
+        let encoded = stream::iter([Ok(start)]).chain(encoded).boxed();
+        let decoded = codings
+            .iter()
+            .rev()
+            .fold(encoded, |encoded, &coding| decode_layer(encoded, coding, checks.clone()));
+        Ok::<_, Refusal>(decoded.inspect(move |_| _ = &claim))
     };
     stream::once(decoded).try_flatten().boxed()
+}
+
+/// Each layer's input is held to `max_size`, since an outer one can hide a bomb that decodes to nothing.
+fn decode_layer(encoded: Blocks, coding: Coding, checks: Checks) -> Blocks {
+    let mut size = 0;
+    let counted = encoded.map(move |block| {
+        size += block.as_ref().map_or(0, |block| block.len() as u64);
+        checks.within_limit(size, false).and(block)
+    });
+    let decoded = async move {
+        let mut input = StreamReader::new(in_slices(counted.boxed()).map_err(io::Error::other));
+        let first = *input.fill_buf().await?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok::<_, io::Error>(ReaderStream::with_capacity(decoder(input, coding, first)?, BLOCK))
+    };
+    stream::once(decoded).try_flatten().map_err(refuse).boxed()
 }
 
 impl Coding {

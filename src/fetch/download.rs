@@ -199,18 +199,8 @@ fn decoded(
             Ok(received.next(&checks).await?.map(|block| (block, (received, checks))))
         })
         .boxed();
-    let (layer_checks, memory) = (checks.clone(), spool.budget.memory(Category::Decoder, holder));
-    let decode = move |sent| {
-        // Each layer is held to the limit, since an outer one can hide a bomb that decodes to nothing.
-        codings.iter().rev().fold(sent, |encoded: Blocks, &coding| {
-            let (checks, mut size) = (layer_checks.clone(), 0);
-            let counted = encoded.map(move |block| {
-                size += block.as_ref().map_or(0, |block| block.len() as u64);
-                checks.within_limit(size, false).and(block)
-            });
-            decode::decode(counted.boxed(), coding, memory.clone(), deadline)
-        })
-    };
+    let (limits, memory) = (checks.clone(), spool.budget.memory(Category::Decoder, holder));
+    let decode = move |sent| decode::decode(sent, codings, limits, memory, deadline);
     let Some(expected) = checks.expect.sha256 else { return decode(sent) };
     let mut held = spool.hold();
     let chosen = async move {

@@ -24,7 +24,7 @@ pub struct Spool {
     folder: Arc<PathBuf>,
     pub budget: Budget,
     category: Category,
-    /// Whom its buffers count against.
+    /// Whom its bytes and buffers count against.
     holder: Holder,
 }
 
@@ -46,12 +46,7 @@ struct Mapped(Option<(MmapMut, Claim)>);
 impl Spool {
     pub fn new(config: &Config, budget: &Budget) -> Self {
         let folder = Arc::new(config.state_dir.join("spool"));
-        Self {
-            folder,
-            budget: budget.clone(),
-            category: Category::Held,
-            holder: Holder::of("spool"),
-        }
+        Self { folder, budget: budget.clone(), category: Category::Held, holder: Holder::NONE }
     }
 
     /// The same spool, for what comes from one origin.
@@ -65,7 +60,8 @@ impl Spool {
     }
 
     pub fn hold(&self) -> Held {
-        let (room, memory) = (self.budget.spool(self.category).claim(), self.buffers().claim());
+        let (room, memory) =
+            (self.budget.spool(self.category, self.holder).claim(), self.buffers().claim());
         Held { spool: self.clone(), room, file: None, written: 0, tail: Vec::new(), memory }
     }
 
@@ -110,12 +106,12 @@ impl Held {
         Ok(self.tail.len() + if self.file.is_some() { SMALL_BLOCK } else { 0 })
     }
 
-    /// The bytes, if they never left memory.
+    /// The bytes, if they never left memory. They are then the caller's to charge for.
     pub fn into_bytes(self) -> Result<Bytes, Box<Self>> {
         match self.file {
             Some(_) => Err(Box::new(self)),
-            None if self.tail.len() <= SMALL_BLOCK => Ok(self.tail.into()),
-            None => Ok(self.memory.attach(self.tail)),
+            // A boxed slice has no spare capacity, so its length is what it costs.
+            None => Ok(self.tail.into_boxed_slice().into()),
         }
     }
 

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::lines;
 use crate::budget::{Budget, Category, Holder};
 use crate::fetch::{Coding, decode};
+use crate::file::Checks;
 use crate::http::parse_range;
 use crate::refusal::Code;
 
@@ -40,8 +41,16 @@ pub fn codings(input: &[u8]) {
 async fn decoded(body: &[u8], cut: usize, coding: Coding) -> Option<Vec<u8>> {
     let blocks: Vec<_> = body.chunks(cut).map(|block| Ok(Bytes::copy_from_slice(block))).collect();
     let memory = Budget::for_tests().memory(Category::Decoder, Holder::NONE);
-    let (mut blocks, mut file) =
-        (decode(stream::iter(blocks).boxed(), coding, memory, Instant::now()), Vec::new());
+    let (mut blocks, mut file) = (
+        decode(
+            stream::iter(blocks).boxed(),
+            vec![coding],
+            Checks::of_caller(Default::default()),
+            memory,
+            Instant::now(),
+        ),
+        Vec::new(),
+    );
     while let Some(block) = blocks.next().await {
         file.extend(
             block.inspect_err(|refusal| assert_eq!(refusal.code, Code::UpstreamProtocol)).ok()?,

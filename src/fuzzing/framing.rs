@@ -16,7 +16,7 @@ use crate::policy::Size;
 pub fn framing(input: &[u8]) {
     for limit in [48, 16 << 10] {
         let framed = |line: &[u8]| {
-            let frame = Frame::Whole(line.to_vec());
+            let frame = Frame::Whole(line.into());
             let frame = if line.len() > limit { frame.drop_bytes(String::new()) } else { frame };
             Some(frame).filter(|frame| !frame.is_blank()).map(Seen::from)
         };
@@ -37,7 +37,7 @@ pub fn framing(input: &[u8]) {
     let data: Vec<_> = input.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect();
     assert_eq!(read_events(&write_event(input), 7).0, [data]);
 
-    let Ok(line) = Frame::Whole(input.to_vec()).parse() else { return };
+    let Ok(line) = Frame::Whole(input.into()).parse() else { return };
     assert!(!line.contains(&b'\n') && !line.contains(&b'\r'));
     let (sent, line) = (Node::parse(input).unwrap(), str::from_utf8(&line).unwrap());
     assert_json(line);
@@ -55,7 +55,7 @@ enum Seen {
 impl From<Frame> for Seen {
     fn from(frame: Frame) -> Self {
         match frame {
-            Frame::Whole(bytes) => Self::Whole(bytes),
+            Frame::Whole(bytes) => Self::Whole(bytes.to_vec()),
             Frame::Dropped(broken) => Self::Outline {
                 id: broken.skeleton.id().map(str::to_owned),
                 is_request: broken.skeleton.is_request(),

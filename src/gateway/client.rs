@@ -39,9 +39,11 @@ impl GatewayClient {
     pub async fn read(&self, id: FileId) -> Result<NewFile, Refusal> {
         match self.begin(None)? {
             Place::Here(operation) => {
-                let record = operation.find(id, Expectation::default()).await?;
+                let record = operation.find(id).await?;
                 Ok(NewFile {
-                    content: operation.read(&record, 0..record.size).await?,
+                    content: operation
+                        .read(&record, 0..record.size, Expectation::default())
+                        .await?,
                     length: Some(record.size),
                     label: record.facts().content_type,
                     expect: Expectation { sha256: Some(record.sha256), ..Expectation::default() },

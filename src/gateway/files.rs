@@ -30,13 +30,25 @@ impl Operation {
         batch.settle(stored).await
     }
 
-    /// One of the caller's files, if it meets `expect`.
-    pub async fn find(&self, id: FileId, expect: Expectation) -> Result<Record, Refusal> {
-        let record = self.store().find(id, self.client()).await?;
-        self.hold_to(record, expect).await
+    /// One of the caller's files.
+    pub async fn find(&self, id: FileId) -> Result<Record, Refusal> {
+        self.store().find(id, self.client()).await
     }
 
-    pub async fn read(&self, record: &Record, range: Range<u64>) -> Result<Blocks, Refusal> {
+    /// A range of a file that has to meet `expect`.
+    pub async fn read(
+        &self,
+        record: &Record,
+        range: Range<u64>,
+        expect: Expectation,
+    ) -> Result<Blocks, Refusal> {
+        let has_digest = expect.sha256.is_some();
+        record.check(expect)?;
+        // With an expected digest, no byte may go out before it matches. The store checks part of a
+        // file before it releases any, but a whole file only as it streams.
+        if has_digest && range == (0..record.size) {
+            self.verify(record).await?;
+        }
         self.store().read(record, range).await
     }
 
@@ -52,28 +64,14 @@ impl Operation {
 
     /// A stored file as artifact updates, in JSON Lines.
     pub async fn chunks(&self, record: Record, chunking: Chunking) -> Result<Blocks, Refusal> {
-        let content = self.read(&record, 0..record.size).await?;
+        let content = self.store().read(&record, 0..record.size).await?;
         let config = self.gateway.config().clone();
         chunking.cut(record, content, config, self.caller.encode_twice)
     }
 
-    /// With an expected digest the bytes are read first, since none may be sent before it matches.
-    pub(super) async fn hold_to(
-        &self,
-        record: Record,
-        expect: Expectation,
-    ) -> Result<Record, Refusal> {
-        let has_digest = expect.sha256.is_some();
-        Checks::of_caller(expect).facts(&record.facts())?;
-        if has_digest {
-            self.verify(&record).await?;
-        }
-        Ok(record)
-    }
-
     /// Reads a file to its end. Damage that is found now gives a refusal, not a broken answer.
     pub(super) async fn verify(&self, record: &Record) -> Result<(), Refusal> {
-        let blocks = self.read(record, 0..record.size).await?;
+        let blocks = self.store().read(record, 0..record.size).await?;
         blocks.try_for_each(async |_| Ok(())).await
     }
 

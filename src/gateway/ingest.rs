@@ -73,9 +73,7 @@ impl Operation {
         let Joined { text, files } = joiner.join(&document, options.join, &mut meter).await?;
         let rewritten = text.map(Bytes::from);
         let (body, document) = match &rewritten {
-            Some(body) => {
-                (body, Document::parse(body, config.limits.files_per_document, &mut meter)?)
-            }
+            Some(body) => (body, Document::parse(body, max_chunks, &mut meter)?),
             None => (body, document),
         };
         self.check_count(document.parts.len())?;

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
 use super::NewFile;
-use crate::budget::{Budget, Category, Holder, Meter};
+use crate::budget::{Budget, Buffer, Category, Holder, Meter};
 use crate::config::{Config, HumanDuration};
 use crate::handles::Scan;
 use crate::json::Node;
@@ -110,9 +110,9 @@ impl Remote {
             .memory(Category::Document, Holder::of(route))
             .wait(length, deadline)
             .await?;
-        let mut answer = Vec::with_capacity(length);
+        let mut answer = Buffer::new(length);
         while let Some(block) = response.chunk().await.map_err(|error| self.unavailable(&error))? {
-            answer.extend_from_slice(&block);
+            answer.push(&block);
         }
         let answer = claim.attach(answer);
         let document = async move {

@@ -64,7 +64,7 @@ impl Operation {
                 None if is_kept => None,
                 None => {
                     self.check_count(records.len() + 1)?;
-                    records.push(self.keep(file, None, batch).await?);
+                    records.push(meter.pause(self.keep(file, None, batch)).await?);
                     Some(records.len() - 1)
                 }
             };

@@ -83,8 +83,8 @@ impl Operation {
     }
 
     /// For an `id` from [`Self::verify_link`], whoever owns the file.
-    pub async fn find_linked(&self, id: FileId, expect: Expectation) -> Result<Record, Refusal> {
-        self.hold_to(self.store().find_for_anyone(id).await?, expect).await
+    pub async fn find_linked(&self, id: FileId) -> Result<Record, Refusal> {
+        self.store().find_for_anyone(id).await
     }
 
     /// For an `id` from [`Self::verify_link`]. The file has to be as it was offered, and

@@ -1,6 +1,7 @@
 //! A handler's answer, and how it reaches the client and the audit log.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Blocks;
 use super::socket::Busy;
+use super::unsent::Unsent;
 use crate::budget::Claim;
 use crate::config::HumanDuration;
 use crate::observe::Audit;
@@ -62,11 +64,12 @@ pub enum Body {
     Stream(mpsc::Receiver<Option<Frame<Bytes>>>),
 }
 
-/// `in_flight` is kept until the body has been handed over.
+/// `memory` is the request's, and stays charged until hyper has written the last of the body.
 pub(super) fn finish(
     answer: Result<Reply, Refusal>,
     audit: Audit,
-    in_flight: (Busy, Claim),
+    busy: Busy,
+    mut memory: Claim,
 ) -> Response<Body> {
     let reply = answer.unwrap_or_else(|refusal| {
         audit.end(Err(&refusal));
@@ -82,7 +85,8 @@ pub(super) fn finish(
                 audit.delivered(bytes.len() as u64);
             }
             audit.end(Ok(()));
-            Body::Bytes(Some(bytes).filter(|bytes| !bytes.is_empty()))
+            memory.force_grow(bytes.len());
+            Body::Bytes((!bytes.is_empty()).then(|| memory.attach(bytes)))
         }
         Payload::Stream { frames, stop } => {
             let length = head
@@ -90,14 +94,16 @@ pub(super) fn finish(
                 .get(CONTENT_LENGTH)
                 .and_then(|value| value.to_str().ok()?.parse().ok());
             let (sender, receiver) = mpsc::channel(1);
+            let unsent = Unsent::new(memory);
             tokio::spawn(async move {
                 tokio::select! {
                     biased;
                     refusal = stop => audit.end(Err(&refusal)),
-                    () = pump(frames, length, &sender, &audit) => {}
+                    () = pump(frames, length, &sender, &unsent, &audit) => {}
                     () = sender.closed() => {}
                 }
-                drop(in_flight);
+                unsent.charge();
+                drop(busy);
             });
             Body::Stream(receiver)
         }
@@ -110,6 +116,7 @@ async fn pump(
     mut frames: BoxStream<'static, Result<Frame<Bytes>, Refusal>>,
     mut remaining: Option<u64>,
     sender: &mpsc::Sender<Option<Frame<Bytes>>>,
+    unsent: &Arc<Unsent>,
     audit: &Audit,
 ) {
     while let Some(frame) = frames.next().await {
@@ -118,7 +125,7 @@ async fn pump(
             Err(refusal) => return audit.end(Err(&refusal)),
         };
         let size = frame.data_ref().map_or(0, |data| data.len() as u64);
-        if sender.send(Some(frame)).await.is_err() {
+        if sender.send(Some(frame.map_data(|block| unsent.track(block)))).await.is_err() {
             return;
         }
         audit.delivered(size);

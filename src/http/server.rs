@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug};
 
 use super::socket::Activity;
-use super::{Reply, Socket, Upload, reply};
+use super::{Reply, Socket, Upload, Wire, reply};
 use crate::budget::{Budget, Category, Holder};
 use crate::observe::{Audit, Observer};
 use crate::refusal::{Refusal, root_cause};
@@ -78,7 +78,7 @@ impl Server {
             let answer = admitted.map(|()| Box::pin(handler(request, audit.clone())));
             async move {
                 let answer = async { answer?.await }.instrument(span).await;
-                let mut response = reply::finish(answer, audit, (busy, claim));
+                let mut response = reply::finish(answer, audit, busy, claim);
                 if is_bodiless {
                     *response.body_mut() = reply::Body::Bytes(None);
                 }
@@ -92,7 +92,7 @@ impl Server {
             builder
                 .max_concurrent_streams(MAX_STREAMS)
                 .max_header_list_size(MAX_BUFFER as u32)
-                .max_send_buf_size(MAX_BUFFER);
+                .max_send_buf_size(Wire::SMALL_BLOCK);
             // The connection's window covers many streams', so that one stalled upload stalls no other.
             builder
                 .initial_stream_window_size(STREAM_WINDOW)

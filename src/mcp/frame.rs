@@ -4,10 +4,11 @@ use bytes::Bytes;
 use memchr::memchr2_iter;
 
 use super::Skeleton;
+use crate::budget::Buffer;
 use crate::json::Node;
 
 pub enum Frame {
-    Whole(Vec<u8>),
+    Whole(Buffer),
     Dropped(Broken),
 }
 
@@ -18,16 +19,10 @@ pub struct Broken {
     pub why: String,
 }
 
-impl Default for Frame {
-    fn default() -> Self {
-        Self::Whole(Vec::new())
-    }
-}
-
 impl Frame {
     pub fn push(&mut self, bytes: &[u8]) {
         match self {
-            Self::Whole(held) => held.extend_from_slice(bytes),
+            Self::Whole(held) => held.push(bytes),
             Self::Dropped(broken) => broken.skeleton.feed(bytes),
         }
     }
@@ -72,7 +67,7 @@ impl Frame {
                 .filter(|byte| matches!(byte, b'\r' | b'\n'))
                 .for_each(|byte| *byte = b' ');
         }
-        Ok(Bytes::from(bytes).slice(range))
+        Ok(Bytes::from_owner(bytes).slice(range))
     }
 }
 
@@ -94,7 +89,7 @@ mod tests {
             br#"{"result":{"id":1,"text":"\"id\":2,}\\"},"id":"a,\"b","more":[{"id":3}]}"#;
         for size in 1..message.len() {
             let (held, rest) = message.split_at(size);
-            let mut frame = Frame::Whole(held.to_vec()).drop_bytes(String::new());
+            let mut frame = Frame::Whole(held.into()).drop_bytes(String::new());
             rest.chunks(size).for_each(|piece| frame.push(piece));
             let skeleton = frame.parse().err().map(|broken| broken.skeleton);
             assert_eq!(skeleton.as_ref().and_then(Skeleton::id), Some(r#""a,\"b""#));

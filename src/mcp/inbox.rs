@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use super::frame::{Broken, Frame};
-use crate::budget::{Budget, Category, Claim, Holder};
+use crate::budget::{Budget, Buffer, Category, Claim, Holder};
 use crate::policy::Size;
 
 #[derive(Clone)]
@@ -44,7 +44,12 @@ impl Inbox {
 
     pub fn begin(&self) -> Arriving {
         let memory = self.budget.memory(Category::Buffer, self.holder).claim();
-        Arriving { inbox: self.clone(), frame: Frame::default(), memory, turn: None }
+        Arriving {
+            inbox: self.clone(),
+            frame: Frame::Whole(Buffer::new(self.limit.0 as usize)),
+            memory,
+            turn: None,
+        }
     }
 
     /// The next line that is not blank.
@@ -73,7 +78,7 @@ impl Arriving {
         if let Frame::Whole(_) = self.frame
             && let Err(why) = self.make_room(bytes.len()).await
         {
-            let frame = std::mem::take(&mut self.frame);
+            let frame = std::mem::replace(&mut self.frame, Frame::Whole(Buffer::new(0)));
             let pool = &self.inbox.budget.pool;
             self.frame = pool.offload_if_large(frame.len(), async { frame.drop_bytes(why) }).await;
             self.memory.try_resize(0);

@@ -85,7 +85,7 @@ impl Proxy {
         };
         idle.reset();
 
-        let address = Some(response.body().address);
+        let address = Some(response.body().address());
         if let Some(guard) = guard {
             guard.until(stop(address));
         }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FileId, StoreOptions};
 use crate::config::Listen;
-use crate::file::Facts;
+use crate::file::{Checks, Facts};
 use crate::policy::{Digest, Expectation, Label, MediaType, Target};
 use crate::refusal::{Code, Refusal};
 
@@ -73,6 +73,11 @@ impl Record {
         let content_type =
             Label { media_type: self.media_type.clone(), charset: self.charset.clone() };
         Facts { size: self.size, sha256: self.sha256, content_type }
+    }
+
+    /// Whether it is the file that a caller expects.
+    pub fn check(&self, expect: Expectation) -> Result<(), Refusal> {
+        Checks::of_caller(expect).facts(&self.facts())
     }
 
     /// What a receiver should check the file against.

@@ -12,8 +12,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tracing::debug;
 
-use super::interim::{self, InterimGuard};
-use super::{Outgoing, RequestBody};
+use super::frames::{Backlog, FrameGuard};
+use super::{Outgoing, RequestBody, interim};
+use crate::budget::Claim;
 use crate::refusal::root_cause;
 
 /// Which HTTP a request can be sent in.
@@ -37,7 +38,13 @@ pub struct Protocol {
 pub enum Connection {
     Http1(http1::SendRequest<RequestBody>),
     /// The `Arc` counts the requests that share the connection.
-    Http2(http2::SendRequest<RequestBody>, Arc<()>),
+    Http2(http2::SendRequest<RequestBody>, Arc<Users>),
+}
+
+/// What the requests on one HTTP/2 connection have in common.
+#[derive(Default)]
+pub struct Users {
+    pub backlog: Arc<Backlog>,
 }
 
 pub struct SendError {
@@ -47,7 +54,8 @@ pub struct SendError {
 }
 
 impl Connection {
-    pub async fn start<S>(stream: S, is_h2: bool, window: u32) -> hyper::Result<Self>
+    /// `memory` grows with what an HTTP/2 origin makes us queue.
+    pub async fn start<S>(stream: S, is_h2: bool, window: u32, memory: Claim) -> hyper::Result<Self>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
@@ -57,10 +65,11 @@ impl Connection {
             builder.initial_stream_window_size(window);
             builder.initial_connection_window_size(window * MAX_STREAMS as u32);
             builder.max_header_list_size(64 << 10);
-            let (sender, connection) =
-                builder.handshake(TokioIo::new(InterimGuard::new(stream))).await?;
+            let users = Arc::new(Users::default());
+            let guarded = FrameGuard::new(stream, users.backlog.clone(), memory);
+            let (sender, connection) = builder.handshake(TokioIo::new(guarded)).await?;
             tokio::spawn(drive(connection));
-            Ok(Self::Http2(sender, Arc::new(())))
+            Ok(Self::Http2(sender, users))
         } else {
             let (sender, connection) = http1::Builder::new()
                 .max_buf_size(MAX_BUFFER)

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 
 use super::Outgoing;
 use super::connection::{Connection, Protocol, SendError};
+use super::frames::Backlog;
 use crate::budget::{Budget, Category, Claim, Holder};
 use crate::policy::{Origin, Vetted};
 use crate::sync::lock;
@@ -127,8 +128,12 @@ impl Lease {
         }
     }
 
-    pub fn is_http2(&self) -> bool {
-        matches!(self.connection, Some(Connection::Http2(..)))
+    /// `None` for HTTP/1.
+    pub fn backlog(&self) -> Option<&Backlog> {
+        match &self.connection {
+            Some(Connection::Http2(_, users)) => Some(&users.backlog),
+            _ => None,
+        }
     }
 
     pub fn address(&self) -> IpAddr {

@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::sleep;
 
 use super::*;
+use crate::budget::Claim;
 use crate::config::Source;
 use crate::policy::Topology;
 
@@ -47,14 +48,13 @@ impl Rig {
             assert!(origin.read(&mut [0; 1024]).await.unwrap() > 0);
             origin.write_all(start).await.unwrap();
         });
-        let _memory = (self.budget.memory(Category::Transfer, Holder::NONE).claim(), None);
-        let wrap = |body| OriginBody { body, address: lease.address(), _lease: lease, _memory };
+        let wrap = |body| OriginBody::new(body, lease, (self.claim(), None));
         (response.ok().unwrap().map(wrap), origin)
     }
 
     async fn connect(&self, is_h2: bool) -> (Lease, DuplexStream) {
         let (ours, origin) = duplex(1 << 20);
-        let connection = Connection::start(ours, is_h2, ANY.window).await.unwrap();
+        let connection = Connection::start(ours, is_h2, ANY.window, self.claim()).await.unwrap();
         let key =
             Key { origin: self.target.origin.clone(), address: self.addresses[0], protocol: ANY };
         (self.pool.adopt(key, connection), origin)
@@ -65,6 +65,10 @@ impl Rig {
         let (_, origin) = self.answer(b"HTTP/1.1 204 No Content\r\n\r\n").await;
         sleep(Duration::from_millis(1)).await;
         origin
+    }
+
+    fn claim(&self) -> Claim {
+        self.budget.memory(Category::Transfer, Holder::NONE).claim()
     }
 
     fn take(&self) -> Option<Lease> {

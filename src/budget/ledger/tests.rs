@@ -81,6 +81,22 @@ async fn waiters_are_served_in_order_and_hold_up_no_other_holder() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_oldest_waiter_that_fits_is_served_whichever_holder_it_is() {
+    let ledger = Ledger::new("threads", 4, Gauge::default());
+    let shares: Vec<_> =
+        (0..20).map(|who| ledger.share(Category::Compute, Holder::of(who))).collect();
+    let mut held: VecDeque<_> =
+        shares[..4].iter().map(|share| share.try_claim(1).unwrap()).collect();
+    let mut waiters: Vec<_> =
+        shares[4..].iter().map(|share| Box::pin(share.wait(1, soon()))).collect();
+    assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+    for waiter in waiters {
+        held.pop_front();
+        held.push_back(waiter.now_or_never().unwrap().unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_waiter_is_refused_at_its_deadline_and_the_next_moves_up() {
     let share = ledger().share(Category::Transfer, Holder::of(1));
     let (_held, deadline) = (share.try_claim(3000).unwrap(), soon());

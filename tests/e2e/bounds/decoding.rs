@@ -1,7 +1,7 @@
 //! Compressed bodies that cost far more than their size.
 
 use async_compression::brotli::EncoderParams;
-use async_compression::tokio::bufread::BrotliEncoder;
+use async_compression::tokio::bufread::{BrotliEncoder, ZstdEncoder};
 use futures_util::future::join_all;
 use tokio::io::AsyncReadExt;
 
@@ -74,5 +74,23 @@ async fn a_head_with_no_body_takes_no_decoder() {
     tokio::select! {
         _ = join_all((0..64).map(|_| gate.get(silent.url("/")))) => panic!("answered"),
         () = meanwhile => {}
+    }
+}
+
+#[tokio::test]
+async fn the_layers_of_one_body_never_wait_for_each_other() {
+    let (latch, mut body) = (Latch::default(), Vec::new());
+    ZstdEncoder::new(&gzip(b"hello")[..]).read_to_end(&mut body).await.unwrap();
+    let origin = Origin::serving(
+        Reply::ok(body).header("Content-Encoding", "gzip, zstd").wait_at(3, &latch),
+    );
+    let gate = Gate::start(&[&origin], &format!("{ADMIN}limits.memory = '32MiB'")).await;
+    let all_begun = async {
+        origin.requests.nth(3).await;
+        gate.metric_passes("memory_bytes", 9 << 20).await;
+        latch.open();
+    };
+    for answer in tokio::join!(join_all((0..4).map(|_| gate.get(origin.url("/")))), all_begun).0 {
+        answer.assert_ok("hello");
     }
 }

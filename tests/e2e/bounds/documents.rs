@@ -114,3 +114,18 @@ async fn all_the_files_of_a_document_are_held_to_one_limit_and_none_stays() {
         gate.submit("/v1/ingest", message(urls.into_iter().chain([inline]))).await.accepted();
     gate.get(text(&files["files"][2]["url"])).await.assert_ok(pdf(300_000));
 }
+
+#[tokio::test]
+async fn a_joined_artifact_may_have_long_text_in_it_and_many_updates_beside_it() {
+    let gate = Gate::start(&[], SMALL).await;
+    let update = |parts: Value| {
+        let artifact = json!({"metadata": {"concatenate": true, "size": 3}, "parts": parts});
+        json!({"artifactUpdate": {"artifact": artifact, "lastChunk": true}})
+    };
+    let long = json!({"text": "word ".repeat(800_000)});
+    let mut batch = vec![update(json!([{"text": "word"}])); 150];
+    batch.push(update(json!([{"raw": b64("abc")}, long])));
+    let answer = gate.submit("/v1/ingest", Value::from(batch)).await.accepted();
+    assert!(answer["document"][150]["artifactUpdate"]["artifact"]["parts"][1] == long);
+    gate.read_file(&answer["files"][0]).await.assert_ok("abc");
+}

@@ -3,7 +3,9 @@
 use http::Version;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::{ADMIN, Client, Gate, Origin, Reply, Request, Stream, pdf, sha256, until};
+use crate::harness::{
+    ADMIN, Client, Gate, Latch, Origin, Reply, Request, Stream, client_config, pdf, sha256, until,
+};
 
 /// An HTTP/2 origin that answers its first request with `frames(stream id)`.
 fn scripted_http2(frames: fn(u32) -> Vec<u8>) -> Origin {
@@ -35,6 +37,17 @@ fn frame(kind: u8, flags: u8, id: u32, payload: &[u8]) -> Vec<u8> {
 
 fn head(id: u32, status: &[u8; 3]) -> Vec<u8> {
     frame(HEADERS, END_HEADERS, id, &[b"\x08\x03", &status[..]].concat())
+}
+
+fn get(id: u32, origin: &Origin, path: &str) -> Vec<u8> {
+    let literal = |index: u8, value: &str| [&[index, value.len() as u8], value.as_bytes()].concat();
+    let method_and_scheme = [0x82, if origin.is_tls { 0x87 } else { 0x86 }];
+    let fields = [
+        &method_and_scheme[..],
+        &literal(1, &format!("files.test:{}", origin.port())),
+        &literal(4, path),
+    ];
+    frame(HEADERS, END_HEADERS | END_STREAM, id, &fields.concat())
 }
 
 fn answer(id: u32, status: &[u8; 3]) -> Vec<u8> {
@@ -94,6 +107,58 @@ async fn unread_streams_are_charged_leave_room_for_others_and_are_given_back() {
 }
 
 #[tokio::test]
+async fn answers_that_are_complete_but_unread_stay_charged() {
+    let origin =
+        Origin::plain().answering(|seen| Reply::ok(pdf(seen.target[1..].parse().unwrap())));
+    for size in [100, 4000] {
+        let gate = Gate::start(&[&origin], ADMIN).await;
+        let mut client = gate.connect(&origin.url("/")).await;
+        client.write([PREFACE, &frame(SETTINGS, 0, 0, NO_WINDOW)].concat()).await.unwrap();
+        for id in (1..200).step_by(2) {
+            client.write(get(id, &origin, &format!("/{size}"))).await.unwrap();
+        }
+        gate.audit.nth(99).await;
+        gate.metric_passes("memory_bytes", 100 * ((24 << 10) + size)).await;
+    }
+}
+
+#[tokio::test]
+async fn tiny_frames_that_queue_for_a_stalled_client_are_charged() {
+    let origin =
+        scripted_http2(|id| [head(id, b"200"), frame(DATA, 0, id, b"x").repeat(100_000)].concat());
+    let gate = Gate::start(&[&origin], &format!("{ADMIN}policy.action = 'api'")).await;
+    let config = client_config(&gate.ca_pem(), &["h2"]);
+    let mut client =
+        gate.connect(&origin.url("/")).await.start_tls("files.test", config).await.unwrap();
+    client
+        .write([PREFACE, &frame(SETTINGS, 0, 0, NO_WINDOW), &get(1, &origin, "/")].concat())
+        .await
+        .unwrap();
+    gate.metric_passes("memory_bytes", 20 << 20).await;
+    drop(client);
+    until("the memory to be given back", async || gate.metric("memory_bytes").await < 1 << 20)
+        .await;
+}
+
+#[tokio::test]
+async fn many_small_bodies_of_one_origin_do_not_take_the_spools_reserve() {
+    let stalled = Reply::ok(pdf(200_000)).wait_at(65_536, &Latch::default());
+    let (hostile, other) = (Origin::serving(stalled), Origin::serving(Reply::ok(pdf(3000))));
+    let gate = Gate::start(&[&hostile, &other], &format!("{ADMIN}limits.spool = '4MiB'")).await;
+    let held = |origin: &Origin, size| {
+        Request::get(origin.url("/")).header("Fetchgate-Sha256", sha256(pdf(size)))
+    };
+    let mut waiting = Vec::new();
+    for count in 1..=60 {
+        waiting.push(gate.connect_tls(&hostile.url("/")).await);
+        waiting.last_mut().unwrap().write_request(&held(&hostile, 200_000)).await.unwrap();
+        gate.metric_reaches("spool_bytes", count * 65_536).await;
+    }
+    gate.send(held(&hostile, 200_000)).await.assert_refused(503, "overloaded");
+    gate.send(held(&other, 3000)).await.assert_ok(pdf(3000));
+}
+
+#[tokio::test]
 async fn several_threads_serve_connections_if_asked_to() {
     let origin = Origin::serving(Reply::ok(pdf(1 << 20)));
     let workers = async |threads: usize| {
@@ -105,6 +170,9 @@ async fn several_threads_serve_connections_if_asked_to() {
     assert!(workers(12).await >= workers(1).await + 8);
 }
 
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// A setting under which a client takes no byte of any body.
+const NO_WINDOW: &[u8] = &[0, 4, 0, 0, 0, 0];
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
