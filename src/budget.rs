@@ -6,6 +6,7 @@ mod category;
 mod compute;
 mod ledger;
 mod meter;
+mod threads;
 
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -16,6 +17,7 @@ pub use compute::ComputePool;
 use ledger::Ledger;
 pub use ledger::{Claim, Share};
 pub use meter::Meter;
+pub use threads::background_threads;
 
 /// One for the whole process. A reload changes its limits, and keeps what is charged.
 #[derive(Clone)]

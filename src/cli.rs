@@ -200,6 +200,8 @@ fn on_runtime(
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .event_interval(TASKS_PER_POLL)
+        // In a burst, tasks overflow into the global queue. By default they then wait many rounds.
+        .global_queue_interval(2)
         .max_blocking_threads(32)
         .enable_all()
         .build()?;

@@ -215,6 +215,7 @@ impl Fetcher {
             headers: &headers,
             body: None,
             timeout: Some(first.0.settings.read_timeout),
+            is_bulk: true,
         };
         self.upstream.send(&destination, outgoing, audit).await
     }

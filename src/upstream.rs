@@ -32,6 +32,7 @@ use crate::observe::Audit;
 use crate::policy::{Origin, Rule, Scheme, Target, Vetted};
 use crate::refusal::{Code, Refusal, root_cause};
 pub use body::OriginBody;
+use body::{BULK_COST, QUIET_COST};
 use connection::{Connection, HttpVersion, LARGE_WINDOW, Protocol, SMALL_WINDOW};
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
 pub use named::named_endpoint_client;
@@ -62,6 +63,8 @@ pub struct Outgoing<'a> {
     pub body: Option<RequestBody>,
     /// How long the origin may take to answer once it is connected.
     pub timeout: Option<Duration>,
+    /// Whether the answer is expected to come as fast as it can, as a file does.
+    pub is_bulk: bool,
 }
 
 pub type RequestBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
@@ -115,8 +118,8 @@ impl Upstream {
     ) -> Result<Response<OriginBody>, Refusal> {
         let holder = Holder::of(destination.origin);
         let deadline = Instant::from_std(audit.started()) + destination.first.0.settings.timeout;
-        let memory =
-            self.budget.memory(Category::Transfer, holder).wait(TRANSFER_COST, deadline).await?;
+        let cost = if outgoing.is_bulk { BULK_COST } else { QUIET_COST };
+        let memory = self.budget.memory(Category::Transfer, holder).wait(cost, deadline).await?;
         // An HTTP/2 origin may fill a stream's window whether or not we read, and the window is
         // fixed for a whole connection. So it has to be paid for before one is chosen.
         let mut large_window =
@@ -149,7 +152,7 @@ impl Upstream {
             match answer {
                 Ok(response) => {
                     return Ok(
-                        response.map(|body| OriginBody::new(body, lease, (memory, large_window)))
+                        response.map(|body| OriginBody::new(body, lease, memory, large_window))
                     );
                 }
                 Err(failure) if is_reused && (failure.is_unsent || is_repeatable) => {
@@ -247,6 +250,3 @@ pub fn broken(origin: &Origin, error: &dyn std::error::Error) -> Refusal {
         format!("the answer from {} is broken or cut short: {}", origin.host, root_cause(error));
     Refusal::new(Code::UpstreamProtocol, message)
 }
-
-/// A connection with TLS, and the small blocks that a stalled reader leaves on the way to it.
-const TRANSFER_COST: usize = 128 << 10;

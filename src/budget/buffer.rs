@@ -1,6 +1,6 @@
 //! Bytes that may grow large, and whose memory goes back to the system the moment they are dropped.
 //!
-//! The allocator copies a large `Vec` as it grows, and keeps what was freed for a second. Neither
+//! The allocator copies a large `Vec` as it grows, and keeps what was freed for a while. Neither
 //! would be charged to anyone.
 
 use std::ops::{Deref, DerefMut};

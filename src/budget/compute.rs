@@ -11,13 +11,13 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::Notify;
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{Category, Holder, Ledger, Share};
+use super::{Category, Holder, Ledger, Share, background_threads};
 
 #[derive(Clone)]
 pub struct ComputePool(Ledger);
@@ -111,19 +111,8 @@ impl Wake for Wakeup {
     }
 }
 
-/// A runtime that is used only for its blocking threads, which start on demand and end when idle.
-static POOL: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = Builder::new_current_thread();
-    builder.max_blocking_threads(THREADS).thread_name("compute");
-    builder.on_thread_start(|| {
-        IS_POOL_THREAD.set(true);
-        // Connections come first. Only Linux gives each thread a priority of its own.
-        if cfg!(target_os = "linux") {
-            _ = rustix::process::nice(NICENESS);
-        }
-    });
-    builder.build().expect("a runtime with no drivers makes no system call that could fail")
-});
+static POOL: LazyLock<Runtime> =
+    LazyLock::new(|| background_threads("compute", THREADS, || IS_POOL_THREAD.set(true)));
 
 thread_local! {
     static IS_POOL_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -131,7 +120,6 @@ thread_local! {
 
 /// More than a sidecar has cores, so that short work finds a thread while long work has some.
 const THREADS: usize = 8;
-const NICENESS: i32 = 5;
 const SMALL_DOCUMENT: usize = 16 << 10;
 
 #[cfg(test)]

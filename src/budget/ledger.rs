@@ -161,8 +161,14 @@ impl Claim {
 
     /// For memory that is in use already. Past the limit, it is new work that has to wait.
     pub fn force_grow(&mut self, more: usize) {
-        lock(&self.share.ledger.0).charge(self.share.account, more as u64);
-        self.amount += more as u64;
+        if more > 0 {
+            lock(&self.share.ledger.0).charge(self.share.account, more as u64);
+            self.amount += more as u64;
+        }
+    }
+
+    pub fn amount(&self) -> usize {
+        self.amount as usize
     }
 
     pub fn shrink(&mut self, less: usize) {

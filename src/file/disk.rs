@@ -5,14 +5,14 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
-use tokio::runtime::Handle;
+use tokio::runtime::Runtime;
 
-use crate::budget::Share;
+use crate::budget::{Share, background_threads};
 
 /// A file that is closed on a blocking thread. Closing an unlinked one frees all its pages.
 pub struct DiskFile(Option<File>);
@@ -62,15 +62,16 @@ pub fn private_folder(path: &Path) -> io::Result<()> {
 pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    DISK.spawn_blocking(work).await?
 }
 
 /// For what takes the system a long time to free.
 pub(super) fn drop_in_background(value: impl Send + 'static) {
-    if let Ok(runtime) = Handle::try_current() {
-        runtime.spawn_blocking(move || drop(value));
-    }
+    DISK.spawn_blocking(move || drop(value));
 }
+
+/// Copying to and from the page cache is CPU time too, and there can be a lot of it.
+static DISK: LazyLock<Runtime> = LazyLock::new(|| background_threads("disk", 16, || {}));
 
 /// Large enough to make a trip to a blocking thread worth it, and small enough for many at once.
 pub(super) const BLOCK: usize = 256 << 10;

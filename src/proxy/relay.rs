@@ -76,6 +76,7 @@ impl Proxy {
             headers: &head.headers,
             body,
             timeout: None,
+            is_bulk: false,
         };
         let mut response = tokio::select! {
             // A cut upload also fails the exchange, which would be taken for the origin's fault.

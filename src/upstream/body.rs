@@ -14,13 +14,18 @@ use crate::budget::Claim;
 pub struct OriginBody {
     body: Incoming,
     lease: Lease,
-    /// For the transfer, and for a large HTTP/2 window.
-    _memory: (Claim, Option<Claim>),
+    memory: Claim,
+    _large_window: Option<Claim>,
 }
 
 impl OriginBody {
-    pub(super) fn new(body: Incoming, lease: Lease, memory: (Claim, Option<Claim>)) -> Self {
-        Self { body, lease, _memory: memory }
+    pub(super) fn new(
+        body: Incoming,
+        lease: Lease,
+        memory: Claim,
+        large_window: Option<Claim>,
+    ) -> Self {
+        Self { body, lease, memory, _large_window: large_window }
     }
 
     pub fn address(&self) -> IpAddr {
@@ -37,8 +42,13 @@ impl Body for OriginBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
-        if let (Poll::Ready(Some(Ok(frame))), Some(backlog)) = (&polled, self.lease.backlog()) {
-            backlog.take(frame.data_ref().map_or(0, Bytes::len));
+        if let Poll::Ready(Some(Ok(frame))) = &polled {
+            let length = frame.data_ref().map_or(0, Bytes::len);
+            self.lease.backlog().inspect(|backlog| backlog.take(length));
+            if length >= BULK_BLOCK {
+                let missing = BULK_COST.saturating_sub(self.memory.amount());
+                self.memory.force_grow(missing);
+            }
         }
         polled
     }
@@ -62,3 +72,10 @@ impl Drop for OriginBody {
         }
     }
 }
+
+/// A connection with TLS, and a few short messages on their way.
+pub const QUIET_COST: usize = 128 << 10;
+/// The same, with the small blocks that fill every queue on the way to a stalled reader.
+pub const BULK_COST: usize = 256 << 10;
+/// A block this large shows that a stream is not a quiet one after all.
+const BULK_BLOCK: usize = 8 << 10;

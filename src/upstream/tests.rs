@@ -43,12 +43,13 @@ impl Rig {
             headers: &HeaderMap::new(),
             body: None,
             timeout: None,
+            is_bulk: true,
         };
         let (response, ()) = tokio::join!(lease.send(&mut outgoing), async {
             assert!(origin.read(&mut [0; 1024]).await.unwrap() > 0);
             origin.write_all(start).await.unwrap();
         });
-        let wrap = |body| OriginBody::new(body, lease, (self.claim(), None));
+        let wrap = |body| OriginBody::new(body, lease, self.claim(), None);
         (response.ok().unwrap().map(wrap), origin)
     }
 

@@ -95,10 +95,10 @@ async fn unread_streams_are_charged_leave_room_for_others_and_are_given_back() {
     let mut client = Client::open(&gate, &large.url("/"), Version::HTTP_2).await;
     let unread: Vec<_> = (0..100).map(|_| client.get(&large.url("/"))).collect();
 
-    // One origin's half of the limit is room for 64, and the rest wait.
-    large.requests.nth(63).await;
+    // One origin's half of the limit is room for 32, and the rest wait.
+    large.requests.nth(31).await;
     gate.get(other.url("/")).await.assert_ok("fine");
-    assert_eq!(large.requests.count(), 64);
+    assert_eq!(large.requests.count(), 32);
     assert!((8 << 20..=16 << 20).contains(&gate.metric("memory_bytes").await));
 
     drop((unread, client));

@@ -1,0 +1,19 @@
+//! Threads that give way to those that serve connections.
+
+use tokio::runtime::{Builder, Runtime};
+
+/// A runtime to use only for `spawn_blocking`. Its threads start on demand, and end when idle.
+pub fn background_threads(name: &str, limit: usize, on_start: fn()) -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    builder.max_blocking_threads(limit).thread_name(name).on_thread_start(move || {
+        on_start();
+        // Only Linux gives each thread a priority of its own.
+        if cfg!(target_os = "linux") {
+            _ = rustix::process::nice(NICENESS);
+        }
+    });
+    builder.build().expect("a runtime with no drivers makes no system call that could fail")
+}
+
+/// About a sixth of a normal thread's share, when both want the same core.
+const NICENESS: i32 = 8;
