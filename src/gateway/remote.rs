@@ -75,10 +75,7 @@ impl Remote {
             length: response.content_length(),
             label: Label::from_headers(response.headers()),
             expect: Expectation { sha256, ..Expectation::default() },
-            content: response
-                .bytes_stream()
-                .map_err(move |error| daemon.unavailable(&error))
-                .boxed(),
+            content: response.bytes_stream().map_err(move |error| daemon.broke_off(&error)).boxed(),
         })
     }
 
@@ -111,7 +108,7 @@ impl Remote {
             .wait(length, deadline)
             .await?;
         let mut answer = Buffer::new(length);
-        while let Some(block) = response.chunk().await.map_err(|error| self.unavailable(&error))? {
+        while let Some(block) = response.chunk().await.map_err(|error| self.broke_off(&error))? {
             answer.push(&block);
         }
         let answer = claim.attach(answer);
@@ -154,6 +151,11 @@ impl Remote {
         Err(refusal.unwrap_or_else(|| {
             self.unavailable(&io::Error::other(format!("it answered with status {status}")))
         }))
+    }
+
+    fn broke_off(&self, error: &dyn std::error::Error) -> Refusal {
+        self.unavailable(error)
+            .hint("It broke off its answer, as it does for a damaged file. Its log has the cause.")
     }
 
     fn unavailable(&self, error: &dyn std::error::Error) -> Refusal {
