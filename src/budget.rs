@@ -7,6 +7,7 @@ mod compute;
 mod ledger;
 mod meter;
 mod threads;
+mod turn;
 
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -18,6 +19,7 @@ use ledger::Ledger;
 pub use ledger::{Claim, Share};
 pub use meter::Meter;
 pub use threads::background_threads;
+pub use turn::Turn;
 
 /// One for the whole process. A reload changes its limits, and keeps what is charged.
 #[derive(Clone)]

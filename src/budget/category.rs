@@ -52,7 +52,7 @@ impl Category {
             Self::Decoder => (2, 4, true, true),
             Self::Document => (1, 4, true, true),
             // These stay for minutes with no request open, so they get little.
-            Self::PartialArtifact => (16, 16, false, false),
+            Self::PartialArtifact => (32, 32, false, false),
             Self::Held => (1, 1, true, true),
             Self::Parked => (2, 2, true, false),
             Self::Compute => (1, 4, false, false),

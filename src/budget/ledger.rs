@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
@@ -186,6 +187,11 @@ impl Claim {
         debug!(category = ?self.share.account.0, bytes = more, "waiting for room");
         let waited = Box::pin(timeout_at(deadline, self.queue_for(more as u64))).await;
         waited.map_err(|_| self.share.refuse())
+    }
+
+    /// `items`, which keep this charged until they are dropped.
+    pub fn attach_to_stream<S: Stream>(self, items: S) -> impl Stream<Item = S::Item> {
+        items.inspect(move |_| _ = &self)
     }
 
     /// `bytes`, which keep this charged until their last slice is dropped.

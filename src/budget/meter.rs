@@ -30,7 +30,7 @@ impl Meter {
 
     /// The clock starts now.
     pub fn new(config: &Config, budget: &Budget) -> Self {
-        let timeout = config.policy.fallback().settings.timeout;
+        let timeout = config.timeout();
         let bounds = Bounds {
             timeout,
             deadline: Instant::now() + timeout,

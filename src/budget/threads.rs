@@ -15,6 +15,6 @@ pub fn background_threads(name: &str, limit: usize, on_start: fn()) -> Runtime {
     builder.build().expect("a runtime with no drivers makes no system call that could fail")
 }
 
-/// Two fifths of a normal thread's weight. Much less would backfire: these threads take locks that
+/// A sixth of a normal thread's weight. Much less would backfire: these threads take locks that
 /// connections need too, such as the allocator's, and could be left waiting while they hold one.
-const NICENESS: i32 = 4;
+const NICENESS: i32 = 8;

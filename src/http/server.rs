@@ -20,7 +20,7 @@ use tracing::{Instrument, debug};
 
 use super::socket::Activity;
 use super::{Reply, Socket, Upload, Wire, reply};
-use crate::budget::{Budget, Category, Holder};
+use crate::budget::{Budget, Category, Holder, Turn};
 use crate::observe::{Audit, Observer};
 use crate::refusal::{Refusal, root_cause};
 
@@ -77,6 +77,10 @@ impl Server {
             // Boxed, so that an idle connection does not carry the room for a request.
             let answer = admitted.map(|()| Box::pin(handler(request, audit.clone())));
             async move {
+                // One read from an HTTP/2 client can start a hundred requests.
+                if is_h2 {
+                    Turn::ask().await;
+                }
                 let answer = async { answer?.await }.instrument(span).await;
                 let mut response = reply::finish(answer, audit, busy, claim);
                 if is_bodiless {

@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
 
-use crate::budget::{Claim, Share};
+use crate::budget::{Claim, Share, Turn};
 
 pub struct Wire {
     stream: TcpStream,
@@ -26,6 +26,8 @@ pub struct Wire {
     /// Pays for large blocks, for as long as the connection lives.
     large_blocks: Option<Claim>,
     was_block_full: bool,
+    /// What the next read waits for, after a full block.
+    turn: Option<Turn>,
 }
 
 impl Wire {
@@ -40,6 +42,7 @@ impl Wire {
             buffers,
             large_blocks: None,
             was_block_full: false,
+            turn: None,
         }
     }
 
@@ -86,14 +89,6 @@ impl Wire {
     }
 }
 
-/// Spends the task's cooperative budget. tokio alone would let it read 128 blocks in one turn.
-fn poll_end_turn(cx: &mut Context<'_>) -> Poll<()> {
-    for _ in 0..COOPERATIVE_BUDGET {
-        ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
-    }
-    Poll::Ready(())
-}
-
 impl AsyncBufRead for Wire {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
@@ -102,7 +97,11 @@ impl AsyncBufRead for Wire {
                 if this.large_blocks.is_none() {
                     this.large_blocks = this.buffers.try_claim(LARGE_BLOCKS_COST);
                 }
-                ready!(poll_end_turn(cx));
+                this.turn = Some(Turn::ask());
+            }
+            if let Some(turn) = &mut this.turn {
+                ready!(Pin::new(turn).poll(cx));
+                this.turn = None;
             }
             ready!(this.stream.poll_read_ready(cx))?;
             this.ahead = this.borrow_buffer();
@@ -176,7 +175,6 @@ const BLOCK_SIZES: [usize; 2] = [Wire::SMALL_BLOCK, 128 << 10];
 /// A reader that stalls leaves up to eight blocks in the queues on the way to it.
 const LARGE_BLOCKS_COST: usize = 8 * BLOCK_SIZES[1];
 const MAX_SPARE: usize = 8;
-const COOPERATIVE_BUDGET: usize = 128;
 
 thread_local! {
     static SPARE: RefCell<[Vec<Vec<u8>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };

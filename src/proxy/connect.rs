@@ -16,6 +16,7 @@ use tracing::debug;
 use super::hello::{self, Opening};
 use super::splice::{IdleTimer, splice};
 use super::{Channel, Generation, Proxy, TrustFile, caller, host_mismatch};
+use crate::budget::Turn;
 use crate::http::{Payload, Reply, Server, Socket, Upload, Wire};
 use crate::observe::{Audit, notice};
 use crate::policy::{Expectation, Host, Origin, Rule, Scheme};
@@ -212,6 +213,7 @@ impl Proxy {
     ) -> Option<Box<TlsStream<Socket>>> {
         let accept = async {
             let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+            Turn::ask().await;
             // The certificate is for the name that the client will check, so that it can read a refusal.
             let name = start
                 .client_hello()

@@ -26,8 +26,8 @@ async fn tiny_first_chunks_are_charged_what_they_cost() {
     assert!(
         fill(&gate, b"abc", 100).await.assert_refused(503, "overloaded").hint().contains("memory")
     );
-    // A sixteenth of the limit, at no less than 2 KiB each.
-    assert!((1000..2048).contains(&(gate.metric("spool_bytes").await / 3)));
+    // A thirty-second of the limit, at no less than 2 KiB each.
+    assert!((500..1024).contains(&(gate.metric("spool_bytes").await / 3)));
     gate.submit("/v1/ingest", json!({"raw": b64("fine")})).await.assert_status(200);
 }
 

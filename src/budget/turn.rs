@@ -1,0 +1,70 @@
+//! Turns at the costly steps that stay on a connection thread.
+//!
+//! tokio runs ready tasks in order. If hundreds were ready for a handshake or a large block, a
+//! quiet stream's event would wait behind them all, at each of the tasks that it passes through.
+//! So they wait here, and one at a time joins the tasks that are ready.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, yield_now};
+
+/// Resolves when it is the caller's turn. Turns are given in the order that they were asked for.
+pub struct Turn(JoinHandle<()>);
+
+impl Turn {
+    pub fn ask() -> Self {
+        // A task of its own, since a caller that stopped polling would keep the lock for good.
+        Self(tokio::spawn(async {
+            let _first = QUEUE.lock().await;
+            yield_now().await;
+        }))
+    }
+}
+
+impl Future for Turn {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(&mut self.0).poll(cx).map(drop)
+    }
+}
+
+/// Held for one round of the tasks that are ready.
+static QUEUE: Mutex<()> = Mutex::const_new(());
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use futures_util::future::try_join_all;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_needs_no_turn_runs_before_most_of_those_that_wait_for_one() {
+        let done = Arc::new(AtomicUsize::new(0));
+        let costly = [(); 500].map(|()| {
+            let done = done.clone();
+            tokio::spawn(async move {
+                Turn::ask().await;
+                done.fetch_add(1, Relaxed);
+            })
+        });
+        while done.load(Relaxed) == 0 {
+            tokio::spawn(async {}).await.unwrap();
+        }
+        assert!(done.load(Relaxed) < 100);
+        try_join_all(costly).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn turns_that_nobody_waits_for_hold_up_no_other() {
+        let _forgotten = [(); 100].map(|()| Turn::ask());
+        let served = tokio::time::timeout(std::time::Duration::from_secs(60), Turn::ask());
+        assert!(served.await.is_ok());
+    }
+}
