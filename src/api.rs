@@ -110,7 +110,7 @@ impl Context<'_> {
 
     /// How long the caller may take to read an answer.
     fn timeout(&self) -> Duration {
-        self.config.policy.fallback().settings.timeout
+        self.config.timeout()
     }
 }
 

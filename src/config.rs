@@ -187,6 +187,11 @@ impl Source {
 }
 
 impl Config {
+    /// For work that no rule governs, such as a document's or the store's.
+    pub fn timeout(&self) -> Duration {
+        self.policy.fallback().settings.timeout
+    }
+
     /// The client that `token` belongs to. Every token is compared, so timing does not say whose.
     pub fn client_with(&self, token: &Secret) -> Option<&Client> {
         self.clients

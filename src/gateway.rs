@@ -128,7 +128,7 @@ impl Operation {
 
     /// For whatever the request has to wait for.
     fn deadline(&self) -> Instant {
-        Instant::from_std(self.audit.started()) + self.config().policy.fallback().settings.timeout
+        Instant::from_std(self.audit.started()) + self.config().timeout()
     }
 
     fn spool(&self) -> &Spool {

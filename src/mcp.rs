@@ -73,7 +73,7 @@ impl Relay {
         config: &Config,
         budget: Budget,
     ) -> Arc<Self> {
-        let (limit, timeout) = (config.limits.json_body, config.policy.fallback().settings.timeout);
+        let (limit, timeout) = (config.limits.json_body, config.timeout());
         let client = Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout())));
         Arc::new(Self {
             gateway,

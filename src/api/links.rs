@@ -39,7 +39,7 @@ async fn follow_link(
     let expect = Expectation::from_headers(&head.headers)?;
     if head.method != Method::PUT {
         let record = operation.find_linked(id).await?;
-        let timeout = config.policy.fallback().settings.timeout;
+        let timeout = config.timeout();
         return files::send(
             &operation,
             &record,

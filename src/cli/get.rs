@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 use super::store_flags::{self, StoreFlags};
 use super::{Done, Failure, PolicyFlags};
 use crate::budget::Budget;
-use crate::config::{Config, Source};
+use crate::config::Source;
 use crate::fetch::{FetchRequest, Fetcher};
 use crate::file::{Checks, Intake, Spool, Verified};
 use crate::gateway::GatewayClient;
@@ -69,22 +69,18 @@ impl Get {
         }
         let expect =
             Expectation { sha256: self.sha256, size: self.size, media_type: self.media_type };
+        let (roots, spool) =
+            (Roots::load(&config), Spool::new(&config, &Budget::new(&config.limits)));
         let file = match FileId::resembles_handle(&self.source) {
             true => {
                 let id = FileId::from_handle(&self.source).ok_or_else(not_found)?;
-                read_stored(
-                    &config,
-                    self.store.open(
-                        &config,
-                        &Roots::load(&config),
-                        &Budget::new(&config.limits),
-                    )?,
-                    id,
-                    expect,
-                )
-                .await?
+                read_stored(self.store.open(&config, &roots, &spool.budget)?, id, expect, &spool)
+                    .await?
             }
-            false => download(&config, Target::parse(&self.source)?, expect).await?,
+            false => {
+                let fetcher = Fetcher::new(config, &roots, spool)?;
+                download(&fetcher, Target::parse(&self.source)?, expect).await?
+            }
         };
 
         let facts = file.facts().clone();
@@ -105,15 +101,11 @@ impl Get {
 }
 
 async fn download(
-    config: &Arc<Config>,
+    fetcher: &Fetcher,
     target: Target,
     expect: Expectation,
 ) -> Result<Verified, Failure> {
-    let fetcher = Fetcher::new(
-        config.clone(),
-        &Roots::load(config),
-        Spool::new(config, &Budget::new(&config.limits)),
-    )?;
+    let config = &fetcher.config;
     let observer = Arc::new(Observer::new(Audience::Command, &config.log)?);
     let audit = Audit::begin(&observer, Method::GET);
     let client = store_flags::client(config)?;
@@ -142,15 +134,14 @@ async fn download(
 
 /// The bytes are held to their record's digest too, unless the caller gave one.
 async fn read_stored(
-    config: &Config,
     gateway: GatewayClient,
     id: FileId,
     mut expect: Expectation,
+    spool: &Spool,
 ) -> Result<Verified, Refusal> {
     let file = gateway.read(id).await?;
     expect.sha256 = expect.sha256.or(file.expect.sha256);
-    let spool = Spool::new(config, &Budget::new(&config.limits));
-    Intake::new(Checks { label: file.label, ..Checks::of_caller(expect) }, &spool)
+    Intake::new(Checks { label: file.label, ..Checks::of_caller(expect) }, spool)
         .take_all(file.content)
         .await
 }

@@ -75,7 +75,7 @@ pub fn decode(
             .iter()
             .rev()
             .fold(encoded, |encoded, &coding| decode_layer(encoded, coding, checks.clone()));
-        Ok::<_, Refusal>(decoded.inspect(move |_| _ = &claim))
+        Ok::<_, Refusal>(claim.attach_to_stream(decoded))
     };
     stream::once(decoded).try_flatten().boxed()
 }

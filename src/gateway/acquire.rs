@@ -139,12 +139,8 @@ impl Operation {
         if !Links::is_ours(config, url) {
             return Ok(None);
         }
-        let id = Links::new(config, self.store()).await?.verify(
-            &Method::GET,
-            url.path(),
-            url.query(),
-        )?;
-        self.store().find_for_anyone(id).await.map(Some)
+        let id = self.verify_link(&Method::GET, url.path(), url.query()).await?;
+        self.find_linked(id).await.map(Some)
     }
 
     async fn read_stored(&self, record: &Record, checks: Checks) -> Result<Verified, Refusal> {

@@ -182,7 +182,7 @@ impl Operation {
             }
         };
         let late = |_| {
-            let limit = HumanDuration(config.policy.fallback().settings.timeout);
+            let limit = HumanDuration(config.timeout());
             Refusal::new(
                 Code::Timeout,
                 format!("the document's files did not all arrive within {limit}"),

@@ -101,7 +101,7 @@ impl Remote {
         let mut response = self.send(request.body(json)).await?;
         let malformed = || self.unavailable(&io::Error::other("its answer holds no document"));
         let length = response.content_length().ok_or_else(malformed)? as usize;
-        let deadline = Instant::now() + self.config.policy.fallback().settings.timeout;
+        let deadline = Instant::now() + self.config.timeout();
         let claim = self
             .budget
             .memory(Category::Document, Holder::of(route))

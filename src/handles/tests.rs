@@ -155,9 +155,9 @@ async fn a_scan_stops_once_its_time_is_up() {
     let config = Source { state_dir: Some("state".into()), ..Source::default() }.parse("").unwrap();
     let text = json!(vec![0; 100_000]).to_string();
     let mut meter = Meter::new(&config, &Budget::for_tests());
-    meter.pause(tokio::time::advance(config.policy.fallback().settings.timeout)).await;
+    meter.pause(tokio::time::advance(config.timeout())).await;
     assert!(Scan::new(Node::trusted(&text), Size(1), &mut meter).is_ok());
-    tokio::time::advance(config.policy.fallback().settings.timeout).await;
+    tokio::time::advance(config.timeout()).await;
     let refusal = Scan::new(Node::trusted(&text), Size(1), &mut meter).err().unwrap();
     assert_eq!(refusal.code, Code::Timeout);
 }

@@ -64,7 +64,7 @@ impl Backend {
             location: location.clone(),
             skipped,
             budget: budget.clone(),
-            timeout: config.policy.fallback().settings.timeout,
+            timeout: config.timeout(),
             bucket,
             opened: OnceCell::new(),
         })

@@ -62,7 +62,7 @@ impl BlobReader {
     /// Streams a file that is not small. Its last block comes only if the digest matches.
     pub async fn read_whole(&self) -> Result<Blocks, Refusal> {
         let memory = self.claim(self.size, 0).await?;
-        Ok(holding(memory, self.verify(self.open(None).await?)))
+        Ok(memory.attach_to_stream(self.verify(self.open(None).await?)).boxed())
     }
 
     /// Verifies the whole file, and returns the digest of each chunk.
@@ -110,7 +110,7 @@ impl BlobReader {
             });
         let mut blocks = checked.try_flatten().boxed();
         let first = blocks.try_next().await?;
-        Ok(holding(memory, stream::iter(first.map(Ok)).chain(blocks).boxed()))
+        Ok(memory.attach_to_stream(stream::iter(first.map(Ok)).chain(blocks)).boxed())
     }
 
     /// Passes the whole file's blocks on, with an error in place of the last if the digest differs.
@@ -191,10 +191,6 @@ fn trim(mut chunk: Vec<Bytes>, range: Range<u64>) -> Vec<Bytes> {
 }
 
 /// Keeps `memory` charged until `blocks` is dropped.
-fn holding(memory: Claim, blocks: Blocks) -> Blocks {
-    blocks.inspect(move |_| _ = &memory).boxed()
-}
-
 /// One block, which is as much as is hashed without letting other tasks run.
 const SMALL_FILE: u64 = 256 << 10;
 const MIN_CHUNK: u64 = 64 << 10;
