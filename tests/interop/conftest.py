@@ -10,6 +10,7 @@ from harness.dns import Dns
 from harness.downloaders import Downloaders
 from harness.gate import Fetchgate
 from harness.origin import Origin, serving
+from jobs.site import Site
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +52,12 @@ def fetchgate(tmp_path_factory, authority, dns, origin):
 
     with ExitStack() as running:
         yield make
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, authority):
+    with ExitStack() as running:
+        yield Site(running, tmp_path_factory.mktemp("site"), authority)
 
 
 @pytest.fixture(scope="session")

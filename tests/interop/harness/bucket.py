@@ -47,7 +47,12 @@ class Bucket:
             region_name=self.variables["AWS_REGION"],
             verify=str(self.authority.root),
             config=Config(
-                signature_version=signature_version, proxies={}, retries={"max_attempts": 0}
+                signature_version=signature_version,
+                proxies={},
+                retries={"max_attempts": 0},
+                # With a checksum an upload is `aws-chunked`, which SeaweedFS, unlike S3, keeps as
+                # the object's Content-Encoding.
+                request_checksum_calculation="when_required",
             ),
         )
 

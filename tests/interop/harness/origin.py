@@ -18,11 +18,21 @@ class Exchange(BaseHTTPRequestHandler):
     server: "Origin"
 
     def reply(
-        self, body: bytes, media_type: str = "application/octet-stream", status: int = 200
+        self,
+        body: bytes,
+        media_type: str = "application/octet-stream",
+        status: int = 200,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.begin({"Content-Type": media_type, "Content-Length": str(len(body))}, status)
+        framing = {"Content-Type": media_type, "Content-Length": str(len(body))}
+        self.begin({**framing, **(headers or {})}, status)
         if self.command != "HEAD":
             self.wfile.write(body)
+
+    def redirect(
+        self, location: str, status: int = 302, headers: Mapping[str, str] | None = None
+    ) -> None:
+        self.reply(b"", "text/plain", status, {"Location": location, **(headers or {})})
 
     def begin(self, headers: Mapping[str, str], status: int = 200) -> None:
         self.send_response(status)
