@@ -53,7 +53,7 @@ fn only_holders_that_have_little_use_the_reserve() {
 fn a_claim_that_is_alone_may_pass_its_cap_but_never_the_limit() {
     let ledger = ledger();
     for (category, largest) in
-        [(Category::Document, 6400), (Category::Parked, 6000), (Category::PartialArtifact, 400)]
+        [(Category::Document, 6400), (Category::Parked, 6000), (Category::PartialArtifact, 200)]
     {
         let share = ledger.share(category, Holder::of("one"));
         assert_eq!(share.largest(), largest as u64);
