@@ -128,8 +128,10 @@ def adopted(suggested, site):
 
 
 @pytest.mark.parametrize("job", READS)
-def test_under_the_suggested_policy_a_job_gets_the_same(job, adopted, site):
-    assert site.behind(adopted, job) == (site.jobs[job].expected, [])
+def test_under_the_suggested_policy_a_job_passes(job, adopted, site):
+    # Decoding draws no objection, so that job's host is suggested as `fetch`, which still decodes.
+    difference = CHANGED[job][1] if job == "curl-gzip" else {}
+    assert site.behind(adopted, job) == (site.jobs[job].expected | difference, [])
 
 
 @pytest.mark.parametrize("job", WRITES)

@@ -18,7 +18,7 @@ class Refusal(NamedTuple):
 
 
 def refusals(stderr: str) -> list[Refusal]:
-    lines = re.findall(r"fetchgate: refused (\w+) (\S+?) ?: (\w+): (.*)", stderr)
+    lines = re.findall(r"fetchgate: refused (\w+) (\S+?)(?: at \S+)?: (\w+): (.*)", stderr)
     return [Refusal(*line) for line in lines]
 
 
