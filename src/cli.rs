@@ -14,6 +14,7 @@ mod reload;
 mod run;
 mod serve;
 mod store_flags;
+mod suggest;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -54,6 +55,7 @@ const LOG_VARIABLE: &str = "FETCHGATE_LOG";
 const EXAMPLES: &str = "\
 Examples:
   fetchgate run --tunnel api.example.com -- python agent.py
+  fetchgate run --browse --tunnel api.example.com -- coding-agent
   fetchgate serve --config fetchgate.toml
   fetchgate get https://example.com/report.pdf -o report.pdf --type application/pdf
   fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem .
@@ -73,7 +75,8 @@ enum Command {
     #[command(after_help = "Example:\n  fetchgate redact < task.json")]
     Redact,
     Explain(explain::Explain),
-    /// Validate the policy file
+    Suggest(suggest::Suggest),
+    /// Validate the policy file, and warn of rules that can never match
     #[command(after_help = "Example:\n  fetchgate check --config fetchgate.toml")]
     Check,
     /// Make the running daemon read its policy again, and fail if it cannot
@@ -98,6 +101,14 @@ enum Command {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Policy")]
 struct PolicyFlags {
+    /// Let tools read the web as they would directly: install, clone and download, but not push
+    #[arg(long)]
+    browse: bool,
+
+    /// Log what the policy would refuse, and let most of it through
+    #[arg(long)]
+    report: bool,
+
     /// Follow up to N redirects, vetting each
     #[arg(long, value_name = "N")]
     max_redirects: Option<u8>,
@@ -117,8 +128,8 @@ struct PolicyFlags {
 
 impl PolicyFlags {
     fn apply(self, source: Source) -> Source {
-        let Self { max_redirects, max_size, tunnel, allow } = self;
-        Source { max_redirects, max_size, tunnel, allow, ..source }
+        let Self { browse, report, max_redirects, max_size, tunnel, allow } = self;
+        Source { browse, report, max_redirects, max_size, tunnel, allow, ..source }
     }
 }
 
@@ -141,7 +152,7 @@ pub fn main() -> ExitCode {
         flush_notices();
         Done { status: failure.report(), observer: None }
     });
-    done.observer.inspect(|observer| observer.flush());
+    done.observer.inspect(|observer| observer.finish());
     flush_notices();
     ExitCode::from(done.status)
 }
@@ -157,6 +168,7 @@ impl Command {
             Self::Put(command) => on_runtime(1, command.run(&source)),
             Self::Mcp(command) => on_runtime(1, command.run(&source)),
             Self::Redact => redact::run(&source),
+            Self::Suggest(command) => command.run(),
             Self::Check => check::run(&source),
             Self::Reload => reload::run(&source),
             Self::Init => print(DEFAULT_FILE),

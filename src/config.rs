@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ipnet::Ipv6Net;
+use ipnet::{IpNet, Ipv6Net};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::policy::{Host, HostPattern, Origin, Policy, Scheme, Secret, Size, Target, TypeSet};
@@ -33,6 +33,9 @@ pub struct Source {
     pub max_size: Option<Size>,
     pub tunnel: Vec<HostPattern>,
     pub allow: Vec<Origin>,
+    pub browse: bool,
+    pub report: bool,
+    pub log_file: Option<PathBuf>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -96,6 +99,15 @@ pub struct UpstreamProxy {
     pub origin: Origin,
     /// The value of `Proxy-Authorization`.
     pub authorization: Option<Secret>,
+    pub bypass: Vec<Bypass>,
+    pub connect_by_name: bool,
+}
+
+/// What is dialled directly, and not through the upstream proxy.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Bypass {
+    Hosts(HostPattern),
+    Network(IpNet),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -190,6 +202,18 @@ impl Config {
     /// For work that no rule governs, such as a document's or the store's.
     pub fn timeout(&self) -> Duration {
         self.policy.fallback().settings.timeout
+    }
+
+    /// What is valid, but may not be what the operator wants.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.policy.unreachable_rules();
+        if self.upstream.as_ref().is_some_and(|proxy| proxy.connect_by_name) {
+            warnings.push(
+                "connect_by_name is on: the upstream proxy resolves names, so only it can keep them from leading inside"
+                    .to_owned(),
+            );
+        }
+        warnings
     }
 
     /// The client that `token` belongs to. Every token is compared, so timing does not say whose.

@@ -19,7 +19,7 @@ use crate::fetch::Fetcher;
 use crate::file::Spool;
 use crate::gateway::Gateway;
 use crate::http::Server;
-use crate::observe::{Audience, Metrics, Observer, cannot, notice};
+use crate::observe::{Audience, Metrics, Observer, cannot, notice, warning};
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
 use crate::store::Store;
 use crate::upstream::Roots;
@@ -39,24 +39,25 @@ pub struct Daemon {
 impl Daemon {
     /// A daemon for every agent that is pointed at it.
     pub fn shared(source: Source, config: Config) -> io::Result<Self> {
-        Self::start(source, config, None)
+        Self::start(source, config, Audience::Daemon, None)
     }
 
     /// A daemon for one command: on a free port, with no other listener and no key on disk.
-    pub fn private(source: Source, mut config: Config) -> io::Result<Self> {
+    pub fn private(source: Source, mut config: Config, audience: Audience) -> io::Result<Self> {
         let folder = TempDir::with_prefix("fetchgate-")
             .map_err(|error| cannot("make", "a temporary folder", error))?;
         config.tls.publish_dir = folder.path().to_owned();
         config.listen = Listen::private();
-        Self::start(source, config, Some(folder))
+        Self::start(source, config, audience, Some(folder))
     }
 
     fn start(
         source: Source,
         mut config: Config,
+        audience: Audience,
         private_folder: Option<TempDir>,
     ) -> io::Result<Self> {
-        let audience = if private_folder.is_some() { Audience::Wrapper } else { Audience::Daemon };
+        config.warnings().iter().for_each(warning);
         let observer = Arc::new(Observer::new(audience, &config.log)?);
         let Metrics { memory_bytes, spool_bytes, .. } = &observer.metrics;
         let budget = Budget::with_gauges(&config.limits, memory_bytes.clone(), spool_bytes.clone());
@@ -174,6 +175,7 @@ impl Daemon {
         // Nothing can fail from here on, so a reload changes everything or nothing.
         self.server.observer.switch_to(audit_log);
         self.server.budget.set_limits(&fetcher.config.limits);
+        fetcher.config.warnings().iter().for_each(warning);
         let gateway = old.gateway.reconfigured(fetcher);
         self.current.send_replace(Arc::new(Generation { gateway, authority, trust, links_tls }));
         Ok(())

@@ -2,34 +2,40 @@
 //!
 //! match rule → resolve → vet → dial → check head → check body → release
 
+mod choose;
+mod cookies;
 mod decode;
 mod download;
+mod extent;
+mod failure;
 mod headers;
 mod received;
+mod redirect;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::ACCEPT;
+use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-use http_body_util::BodyExt;
-use jiff::Timestamp;
-use tokio::time::{Instant, timeout, timeout_at};
-use tracing::debug;
+use tokio::time::{Instant, timeout_at};
 
 use crate::config::Config;
 use crate::file::{Checks, Spool};
+use crate::http::WantedRange;
 use crate::observe::Audit;
-use crate::policy::{
-    Decision, Expectation, Label, Origin, Purpose, Rule, Scheme, Target, TypeSet, explain_failure,
-};
+use crate::policy::{Decision, Expectation, Label, Origin, Purpose, Rule, Target, TypeSet};
 use crate::refusal::{Code, Refusal};
-use crate::upstream::{OriginBody, Outgoing, Roots, Upstream, timed_out};
+use crate::upstream::{Roots, Upstream, timed_out};
 #[cfg(any(test, fuzzing))]
 pub use decode::{Coding, decode};
-pub use download::{Download, Release};
+pub use download::{Download, Release, Stream, Treatment};
+use extent::Extent;
+pub use extent::check_extent;
+pub use headers::clean_for_part;
+use redirect::Chain;
 
 /// One config, and the means to fetch under it.
 pub struct Fetcher {
@@ -50,24 +56,52 @@ pub struct FetchRequest<'a> {
     pub accept: Option<TypeSet>,
     /// The caller's own `Authorization`, for rules that say `forward_authorization`.
     pub authorization: Option<HeaderValue>,
+    /// Whether it came to the proxy, whose clients take the answer for the origin's own.
+    pub is_proxied: bool,
+    /// Whether the caller asked for a range, and the origin is asked for the whole file.
+    pub is_range_withheld: bool,
 }
 
 impl FetchRequest<'_> {
     pub fn get(target: Target, expect: Expectation) -> Self {
+        // Some origins answer 406 without it.
+        let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("*/*"))]);
+        Self { is_proxied: false, ..Self::proxied(Method::GET, target, headers, expect) }
+    }
+
+    pub fn proxied(
+        method: Method,
+        target: Target,
+        headers: HeaderMap,
+        expect: Expectation,
+    ) -> Self {
         Self {
             target,
-            method: Method::GET,
-            headers: HeaderMap::new(),
+            method,
+            headers,
             expect,
             client: None,
             accept: None,
             authorization: None,
+            is_proxied: true,
+            is_range_withheld: false,
         }
+    }
+
+    /// Whether some check has to see the file from its first byte to its last.
+    pub fn needs_whole_file(&self, rule: &Rule) -> bool {
+        !self.is_own() || rule.settings.needs_whole_file()
+    }
+
+    /// Whether it is the agent's own traffic, and not known to be a peer's URL.
+    fn is_own(&self) -> bool {
+        self.is_proxied && self.expect.is_empty()
     }
 
     /// Refuses what can be refused without a connection, and gives the checks for the rest.
     pub fn admit(&mut self, rule: &Arc<Rule>, audit: Option<Audit>) -> Result<Checks, Refusal> {
         let checks = Checks {
+            purpose: if self.is_own() { Purpose::Service } else { Purpose::PeerFile },
             origin: Some(self.target.origin.clone()),
             expect: std::mem::take(&mut self.expect),
             accept: self.accept.take(),
@@ -110,186 +144,90 @@ impl Fetcher {
         audit: &Audit,
     ) -> Result<Response<Option<Download>>, Refusal> {
         let rule = decision.rule.clone();
+
+        let asked = Asked {
+            needs_whole_file: request.needs_whole_file(&rule),
+            has_range: WantedRange::of(&request.headers).is_some(),
+            wants_stored_bytes: request.is_own() && headers::is_from_s3_client(&request.headers),
+            wants_events: headers::asks_for_events(&request.headers),
+        };
         let mut checks = request.admit(&rule, Some(audit.clone()))?;
-        headers::prepare_for_file(&mut request.headers, !checks.expect.is_empty());
+        request.is_range_withheld = asked.has_range && asked.needs_whole_file;
+        headers::prepare_for_file(
+            &mut request.headers,
+            !checks.expect.is_empty(),
+            asked.needs_whole_file,
+        );
 
         let deadline = Instant::from_std(audit.started()) + rule.settings.timeout;
         let origin = request.target.origin.clone();
-        let follow = self.follow(&mut request, decision, &origin, &checks, audit);
-        let response =
-            timeout_at(deadline, follow).await.map_err(|_| too_slow(&rule, &origin))??;
+        let chain = Chain { first: &origin, checks: &checks, audit };
+        let arrive = async {
+            let (head, mut body) = self.follow(&mut request, decision, chain).await?.into_parts();
+            let last = &request.target.origin;
+            let extent = check_extent(&head, &mut body, last, &checks).await?;
+            Ok::<_, Refusal>((asked.treatment(&head, extent, last, chain)?, head, body))
+        };
+        let (treatment, mut head, body) =
+            timeout_at(deadline, arrive).await.map_err(|_| too_slow(&rule, &origin))??;
 
-        let (mut head, body) = response.into_parts();
         checks.label = Label::from_headers(&head.headers);
         let download = if head.status == StatusCode::NOT_MODIFIED {
-            headers::clean_for_file(&mut head.headers);
+            headers::clean_for_file(&mut head.headers, false);
             None
         } else if request.method == Method::HEAD {
-            download::check_head(&mut head.headers, &checks)?;
+            download::check_head(&mut head, treatment, &checks)?;
             None
         } else {
-            let download = Download::new(&head, body, checks, origin, &self.spool, deadline)?;
-            headers::clean_for_file(&mut head.headers);
-            Some(download)
+            Some(Download::new(&mut head, body, treatment, checks, origin, &self.spool, deadline)?)
         };
         let mut response = Response::new(download);
         (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);
         Ok(response)
     }
-
-    /// Each hop is matched, resolved and vetted afresh. The first one's rule fixes the limits.
-    async fn follow(
-        &self,
-        request: &mut FetchRequest<'_>,
-        mut decision: Decision,
-        first: &Origin,
-        checks: &Checks,
-        audit: &Audit,
-    ) -> Result<Response<OriginBody>, Refusal> {
-        let mut hops = 0;
-        loop {
-            let response = self.ask(request, &decision, (&checks.rule, first), audit).await?;
-            let host = &request.target.origin.host;
-            let location = match response.status().as_u16() {
-                200..=205 | 207..=299 => return Ok(response),
-                // With an expectation no condition was sent, and there would be nothing to check.
-                304 if checks.expect.is_empty() => return Ok(response),
-                301..=303 | 307 | 308 => response.headers().get(LOCATION),
-                400.. => return Err(Box::pin(failure(response, request, &decision.rule)).await),
-                _ => None,
-            };
-            let Some(location) = location else {
-                let message = format!(
-                    "{host} answered with status {}, not with a whole file",
-                    response.status().as_u16()
-                );
-                return Err(Refusal::new(Code::UpstreamProtocol, message));
-            };
-            hops += 1;
-            let next = redirect(&request.target, location, hops, checks)?;
-            debug!(from = %request.target.origin, to = %next.origin, "following a redirect");
-            if next.origin != request.target.origin {
-                headers::cross_origins(&mut request.headers);
-                request.authorization = None;
-            }
-            decision = self.config.policy.decide(
-                &next,
-                &request.method,
-                request.client,
-                Purpose::PeerFile,
-            );
-            if let Some(waived) = decision.verdict.clone()? {
-                audit.waived(waived);
-            }
-            let (rule, origin) = (decision.rule.clone(), Some(next.origin.clone()));
-            Checks { rule, origin, ..checks.clone() }.digest_is_stated(&request.method)?;
-            request.target = next;
-        }
-    }
-
-    async fn ask(
-        &self,
-        request: &FetchRequest<'_>,
-        decision: &Decision,
-        first: (&Rule, &Origin),
-        audit: &Audit,
-    ) -> Result<Response<OriginBody>, Refusal> {
-        let origin = &request.target.origin;
-        let destination = self.upstream.resolve_hop(&decision.rule, origin, first).await?;
-        let may_forward = decision.rule.forward_authorization && origin.scheme == Scheme::Https;
-        let forwarded = request
-            .authorization
-            .as_ref()
-            .filter(|_| may_forward)
-            .map(|value| (&AUTHORIZATION, value));
-        let credential =
-            decision.credential(origin).map(|credential| (&credential.header, &credential.value));
-        let mut headers = std::borrow::Cow::Borrowed(&request.headers);
-        for (name, value) in credential.into_iter().chain(forwarded) {
-            headers.to_mut().insert(name, value.clone());
-        }
-
-        let outgoing = Outgoing {
-            method: &request.method,
-            target: &request.target,
-            headers: &headers,
-            body: None,
-            timeout: Some(first.0.settings.read_timeout),
-            is_bulk: true,
-        };
-        self.upstream.send(&destination, outgoing, audit).await
-    }
 }
 
-/// Where redirect number `hops` leads, if it may be followed.
-fn redirect(
-    from: &Target,
-    location: &HeaderValue,
-    hops: u16,
-    checks: &Checks,
-) -> Result<Target, Refusal> {
-    let host = &from.origin.host;
-    let refuse = |to: &dyn std::fmt::Display| {
-        Refusal::new(Code::RedirectRefused, format!("{host} redirected to {to}"))
-    };
-    let next = from.join(location.as_bytes());
-    let next = next
-        .map_err(|why| refuse(&format_args!("a URL that cannot be followed: {}", why.message)))?;
-    if (from.origin.scheme, next.origin.scheme) == (Scheme::Https, Scheme::Http) {
-        return Err(refuse(&next.origin).hint("No setting lets https lead to http."));
-    }
-    let allowed = u16::from(checks.rule.settings.max_redirects);
-    if hops > allowed {
-        let remedy = checks.remedy(&format!("max_redirects = {}", (allowed + 3).min(255)));
-        let refusal = refuse(&next.origin.authority()).hint(format!("To follow it, {remedy}."));
-        if hops > MAX_REPORTED_REDIRECTS {
-            return Err(refusal);
-        }
-        checks.refuse_or_report(refusal)?;
-    }
-    Ok(next)
+/// What a request says about the answer that its caller can use.
+struct Asked {
+    needs_whole_file: bool,
+    has_range: bool,
+    wants_stored_bytes: bool,
+    wants_events: bool,
 }
 
-/// The refusal for an origin's 4xx or 5xx.
-async fn failure(
-    response: Response<OriginBody>,
-    request: &FetchRequest<'_>,
-    rule: &Rule,
-) -> Refusal {
-    let (head, mut body) = response.into_parts();
-    let mut page = Vec::new();
-    let read = async {
-        while let Some(Ok(frame)) = body.frame().await {
-            page.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if page.len() >= ERROR_PAGE {
-                break;
-            }
+impl Asked {
+    /// `origin` gave the answer.
+    fn treatment(
+        &self,
+        head: &Parts,
+        extent: Extent,
+        origin: &Origin,
+        chain: Chain,
+    ) -> Result<Treatment, Refusal> {
+        let is_range_sent = self.has_range && !self.needs_whole_file;
+        if extent == Extent::Part && !is_range_sent {
+            return Err(failure::no_whole_file(origin, head.status, chain));
         }
-    };
-    // The page only refines the message, so it is not worth a long wait.
-    _ = timeout(ERROR_PAGE_WAIT.min(rule.settings.read_timeout), read).await;
-
-    let mut refusal = explain_failure(&request.target, head.status, &page, Timestamp::now());
-    for name in [RETRY_AFTER, WWW_AUTHENTICATE] {
-        for value in head.headers.get_all(&name) {
-            refusal = refusal.header(name.clone(), value.clone());
+        let is_range =
+            is_range_sent && (extent == Extent::Part || head.status == StatusCode::PARTIAL_CONTENT);
+        if (is_range || self.wants_stored_bytes) && decode::is_encoded(head) {
+            // Passing them on would get round the limit on their decoded size.
+            return chain
+                .checks
+                .refuse_or_report(failure::encoded(origin, chain))
+                .map(|()| Treatment::AsSent);
         }
+        let has_events =
+            || Label::from_headers(&head.headers).media_type.as_str() == headers::EVENT_STREAM;
+        Ok(match is_range {
+            true => Treatment::AsSent,
+            false if self.needs_whole_file || !has_events() => Treatment::File,
+            false if self.wants_events => Treatment::Subscription,
+            false => Treatment::Events,
+        })
     }
-    if request.authorization.is_some()
-        && !rule.forward_authorization
-        && matches!(refusal.status.as_u16(), 401 | 403)
-    {
-        let remedy = rule.remedy(&request.target.origin, "forward_authorization = true");
-        refusal =
-            refusal.hint(format!("Fetchgate-Authorization was not sent on. To send it, {remedy}."));
-    }
-    refusal
 }
 
 fn too_slow(rule: &Rule, origin: &Origin) -> Refusal {
     timed_out(rule, origin, "did not deliver the file within", "timeout", rule.settings.timeout)
 }
-
-const MAX_REPORTED_REDIRECTS: u16 = 10;
-const ERROR_PAGE: usize = 4096;
-const ERROR_PAGE_WAIT: std::time::Duration = std::time::Duration::from_secs(1);

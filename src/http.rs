@@ -14,7 +14,9 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::refusal::Refusal;
+#[cfg(any(test, fuzzing))]
 pub use range::parse_range;
+pub use range::{ContentRange, WantedRange, describe_part, is_range_header};
 pub use reply::{Payload, Reply, raw_response};
 pub use server::{Io, Server};
 pub use socket::{Activity, ConnectionPermit, Socket};

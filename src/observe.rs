@@ -3,24 +3,31 @@
 mod audit;
 mod diagnostics;
 mod metrics;
+mod refusals;
 mod sink;
 
 use std::fmt::{self, Write as _};
 use std::fs::OpenOptions;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 use crate::config::{Log, LogFormat};
+use crate::policy::Origin;
+use crate::refusal::Refusal;
+use crate::sync::lock;
 pub use audit::Audit;
 pub use diagnostics::start_diagnostics;
 pub use metrics::Metrics;
+use refusals::RefusalNotices;
 use sink::Sink;
 
 pub struct Observer {
     pub metrics: Metrics,
-    audience: Audience,
+    pub audience: Audience,
+    /// Filled only for [`Audience::Wrapper`].
+    refusals: Mutex<RefusalNotices>,
     lines: Sink,
     is_text: AtomicBool,
 }
@@ -37,7 +44,7 @@ pub enum Audience {
     Daemon,
     /// A person running a command behind the proxy: refusals go to stderr.
     Wrapper,
-    /// A command that reports its own result.
+    /// A command that reports its own result, or a person who asked for quiet.
     Command,
 }
 
@@ -45,7 +52,13 @@ impl Observer {
     pub fn new(audience: Audience, log: &Log) -> io::Result<Self> {
         let metrics = Metrics::new();
         let lines = Sink::new(Box::new(io::sink()), metrics.dropped_lines.clone());
-        let observer = Self { metrics, audience, lines, is_text: AtomicBool::new(false) };
+        let observer = Self {
+            metrics,
+            audience,
+            refusals: Mutex::default(),
+            lines,
+            is_text: AtomicBool::new(false),
+        };
         observer.switch_to(observer.open(log)?);
         Ok(observer)
     }
@@ -73,11 +86,17 @@ impl Observer {
         self.lines.redirect(log.destination);
     }
 
-    pub fn prints_refusals(&self) -> bool {
-        self.audience == Audience::Wrapper
+    /// For what is only suspected of a connection to `origin`. Only a person at a terminal is told.
+    pub fn suspect(&self, origin: &Origin, refusal: &Refusal) {
+        if self.audience == Audience::Wrapper {
+            lock(&self.refusals)
+                .print_once(origin, format_args!("{}. {}", refusal.message, refusal.hint));
+        }
     }
 
-    pub fn flush(&self) {
+    /// Call this when the last request has ended.
+    pub fn finish(&self) {
+        lock(&self.refusals).print_count();
         self.lines.flush();
     }
 }
@@ -86,6 +105,10 @@ impl Observer {
 pub fn notice(message: impl fmt::Display) {
     let line = format!("fetchgate: {}\n", Printable(&message.to_string()));
     NOTICES.push(|buffer| buffer.extend_from_slice(line.as_bytes()));
+}
+
+pub fn warning(message: impl fmt::Display) {
+    notice(format_args!("warning: {message}"));
 }
 
 pub fn flush_notices() {

@@ -7,19 +7,26 @@ mod expect;
 mod expiry;
 mod host;
 mod media;
+mod objection;
+mod path;
+mod protocol;
+mod remedy;
 mod rule;
 mod secret;
 mod size;
 mod target;
 #[cfg(test)]
 mod tests;
+mod unreachable;
 
 pub use address::{Topology, Vetted};
-pub use decision::{Decision, Policy, Purpose};
+pub use decision::{Decision, Extra, Policy, Purpose};
 pub use expect::{Digest, Expectation};
 pub use expiry::{explain_failure, is_signed};
 pub use host::{Host, HostPattern};
 pub use media::{Label, MediaType, SNIFF_LEN, TypeSet, effective_type, has_signature, is_text};
+pub use path::PathPattern;
+pub use protocol::Protocol;
 pub use rule::{Action, Credential, Mode, Rule, Settings};
 pub use secret::Secret;
 pub use size::Size;

@@ -1,12 +1,14 @@
 //! The proxy's front door: who is calling, and which way each request goes.
 //!
 //! A request is read by `http`, judged here, and handed to `deliver` (the `fetch` action),
-//! `relay` (`api`), `connect` (CONNECT and tunnels) or the API.
+//! `relay` (`api` and `browse`), `connect` (CONNECT and tunnels) or the API.
 
 mod authority;
+mod browse;
 mod caller;
 mod connect;
 mod deliver;
+mod distrust;
 mod hello;
 mod pipe;
 mod rate;
@@ -18,21 +20,26 @@ mod trust;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
-use http::header::{AUTHORIZATION, CONNECTION, HOST, PROXY_AUTHORIZATION};
+use http::header::{AUTHORIZATION, CONNECTION, HOST, PROXY_AUTHORIZATION, UPGRADE};
 use http::{HeaderValue, Method, Request};
 use tokio::sync::watch;
 
-use crate::fetch::{FetchRequest, Fetcher};
+use crate::fetch::Fetcher;
 use crate::gateway::Gateway;
-use crate::http::{Activity, Io, Reply, Server, Socket, Upload};
+use crate::http::{Activity, Io, Reply, Server, Socket, Upload, headers};
 use crate::observe::Audit;
-use crate::policy::{Action, Decision, Expectation, Host, Origin, Policy, Purpose, Scheme, Target};
+use crate::policy::{
+    Action, Decision, Expectation, Extra, Host, Origin, Policy, Purpose, Scheme, Target,
+};
 use crate::refusal::{Code, Refusal};
 pub use authority::Authority;
 use caller::{Caller, Credentials};
 use rate::RateLimiter;
+use splice::IdleTimer;
 pub use trust::{TrustFile, TrustFiles};
 
 pub struct Proxy {
@@ -40,6 +47,8 @@ pub struct Proxy {
     current: watch::Receiver<Arc<Generation>>,
     api: Box<dyn Api>,
     rate: RateLimiter,
+    /// Requests so far, other than CONNECT.
+    requests: AtomicU64,
 }
 
 /// Everything that a reload replaces. Each request is judged by the newest one.
@@ -76,13 +85,30 @@ struct Channel {
     objection: Option<Refusal>,
 }
 
+/// A request for an origin, once the policy has let it through.
+struct Exchange<'a> {
+    target: Target,
+    method: Method,
+    extra: Option<Extra>,
+    caller: &'a Caller,
+    client: Option<&'a str>,
+    decision: Decision,
+    audit: Audit,
+}
+
 impl Proxy {
     pub fn new(
         server: Server,
         current: watch::Receiver<Arc<Generation>>,
         api: Box<dyn Api>,
     ) -> Arc<Self> {
-        Arc::new(Self { server, current, api, rate: RateLimiter::default() })
+        Arc::new(Self {
+            server,
+            current,
+            api,
+            rate: RateLimiter::default(),
+            requests: AtomicU64::new(0),
+        })
     }
 
     /// Serves a connection to the proxy port.
@@ -108,7 +134,7 @@ impl Proxy {
 
     async fn handle(
         self: &Arc<Self>,
-        request: Request<Upload>,
+        mut request: Request<Upload>,
         channel: &Channel,
         audit: Audit,
     ) -> Result<Reply, Refusal> {
@@ -123,6 +149,7 @@ impl Proxy {
             return Box::pin(self.connect(request, channel, generation, audit)).await;
         }
 
+        self.requests.fetch_add(1, Relaxed);
         let config = generation.gateway.config();
         let named = named_origin(&request, channel.inside.as_ref())?;
         let origin = match named {
@@ -142,31 +169,21 @@ impl Proxy {
 
         let expect = Expectation::from_headers(request.headers())?;
         let purpose = if expect.is_empty() { Purpose::Service } else { Purpose::PeerFile };
-        let decision = config.policy.decide(&target, request.method(), client, purpose);
+        let method = request.method().clone();
+        let mut decision = config.policy.decide(&target, &method, client, purpose);
+        let mut extra = None;
+        if matches!(decision.action, Action::Fetch | Action::Browse) && decision.verdict.is_ok() {
+            extra = extra_in(&mut request, decision.action).await;
+        }
+        if let Some(extra) = extra {
+            decision = decision.with(extra, &target.origin, purpose);
+        }
         audit.decided(&decision)?;
-        match decision.action {
-            Action::Fetch => {
-                let (head, _) = request.into_parts();
-                let fetch = FetchRequest {
-                    method: head.method,
-                    headers: head.headers,
-                    client,
-                    ..FetchRequest::get(target, expect)
-                };
-                self.deliver(fetch, head.version, decision, &generation.gateway.fetcher, &audit)
-                    .await
-            }
-            _ => {
-                Box::pin(self.relay(
-                    request,
-                    target,
-                    &caller,
-                    decision,
-                    &generation.gateway.fetcher,
-                    audit,
-                ))
-                .await
-            }
+        let (action, fetcher) = (decision.action, &generation.gateway.fetcher);
+        let exchange = Exchange { target, method, extra, caller: &caller, client, decision, audit };
+        match action {
+            Action::Fetch => self.deliver(request.into_parts().0, expect, exchange, fetcher).await,
+            _ => Box::pin(self.relay(request, exchange, fetcher)).await,
         }
     }
 
@@ -203,6 +220,32 @@ impl Proxy {
 
     fn generation(&self) -> Arc<Generation> {
         self.current.borrow().clone()
+    }
+
+    /// Resolves once a stream with no end in sight has been silent for too long, or a reload would
+    /// hold its request to more checks.
+    fn stream_end(
+        &self,
+        exchange: &Exchange,
+        idle: &IdleTimer,
+        address: Option<IpAddr>,
+    ) -> impl Future<Output = Refusal> + use<> {
+        let Exchange { target, method, extra, caller, decision, .. } = exchange;
+        let silence = idle.clone().expired(decision.rule.clone(), target.origin.clone());
+        let (url, method, extra, action) =
+            (target.clone(), method.clone(), *extra, decision.action);
+        let revoked = self.revocation(caller, &target.origin, address, move |policy, client| {
+            let mut new = policy.decide(&url, &method, client, Purpose::Service);
+            if let Some(extra) = extra {
+                new = new.with(extra, &url.origin, Purpose::Service);
+            }
+            let is_as_open =
+                new.action == action || new.action == Action::Api || action == Action::Fetch;
+            (is_as_open || new.verdict.is_err()).then_some(new)
+        });
+        async move {
+            tokio::select! { refusal = silence => refusal, refusal = revoked => refusal }
+        }
     }
 
     /// Resolves once a reload would refuse a stream that is open to `address`. `decide` gives the
@@ -250,6 +293,18 @@ impl Channel {
         let caller = Caller { is_local: socket.is_local(), credentials: None };
         Self { caller, inside: None, objection: socket.objection() }
     }
+}
+
+async fn extra_in(request: &mut Request<Upload>, action: Action) -> Option<Extra> {
+    if is_websocket(request) {
+        return Some(Extra::WebSocket);
+    }
+    (action == Action::Fetch && !request.body_mut().is_empty().await).then_some(Extra::Body)
+}
+
+/// Any other upgrade, such as h2c, would carry requests that no rule has seen, and is ignored.
+fn is_websocket(request: &Request<Upload>) -> bool {
+    headers::has_word(request.headers(), &UPGRADE, "websocket")
 }
 
 /// The origin that a request is for. `None` if it names none, and so is for the proxy itself.

@@ -32,6 +32,8 @@ pub struct Details {
     /// The part of a document that was refused.
     pub pointer: Option<String>,
     pub filename: Option<String>,
+    /// For a stream that it ends: whether the client's connection is closed, and not reset.
+    pub is_without_reset: bool,
     headers: HeaderMap,
 }
 
@@ -47,6 +49,7 @@ impl Refusal {
             address: None,
             pointer: None,
             filename: None,
+            is_without_reset: false,
             headers: HeaderMap::new(),
         }))
     }
@@ -66,6 +69,11 @@ impl Refusal {
         self
     }
 
+    pub fn without_reset(mut self, is_without_reset: bool) -> Self {
+        self.0.is_without_reset = is_without_reset;
+        self
+    }
+
     pub fn address(mut self, address: IpAddr) -> Self {
         self.0.address = Some(address);
         self
@@ -73,6 +81,12 @@ impl Refusal {
 
     pub fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.0.headers.append(name, value);
+        self
+    }
+
+    /// In place of any that it has.
+    pub fn headers(mut self, headers: HeaderMap) -> Self {
+        self.0.headers = headers;
         self
     }
 

@@ -1,14 +1,18 @@
 //! The way out: resolve, vet, dial, TLS and reuse.
 
 mod body;
+mod certificate;
 mod connection;
 mod dial;
 mod frames;
 mod interim;
 mod named;
 mod pool;
+mod replay;
 mod resolve;
 mod router;
+mod sources;
+mod system_files;
 #[cfg(test)]
 pub mod tests;
 mod tls;
@@ -19,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{CONTENT_TYPE, UPGRADE};
 use http::{HeaderMap, Method, Response};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -26,32 +31,35 @@ use tokio::time::{Instant, timeout};
 use tracing::debug;
 
 use crate::budget::{Budget, Category, Holder};
-use crate::config::{Config, HumanDuration, UpstreamProxy};
+use crate::config::{Config, HumanDuration};
 use crate::http::Wire;
 use crate::observe::Audit;
-use crate::policy::{Origin, Rule, Scheme, Target, Vetted};
+use crate::policy::{Origin, Purpose, Rule, Scheme, Target};
 use crate::refusal::{Code, Refusal, root_cause};
-pub use body::OriginBody;
 use body::{BULK_COST, QUIET_COST};
+pub use body::{Closure, OriginBody};
 use connection::{Connection, HttpVersion, LARGE_WINDOW, Protocol, SMALL_WINDOW};
+use dial::Dialler;
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
 pub use named::named_endpoint_client;
 use pool::{Key, Lease, Pool};
-pub use router::Router;
+use replay::Replay;
+use router::Routes;
+pub use router::{Route, Router};
 pub use tls::{Roots, crypto};
 
 pub struct Upstream {
     router: Router,
-    via: Option<UpstreamProxy>,
     tls: tls::Connector,
     pool: Arc<Pool>,
     budget: Budget,
 }
 
-/// An origin, and the addresses at which a rule allows it to be reached.
+/// An origin, and the routes by which a rule allows it to be reached.
 pub struct Destination<'a> {
     origin: &'a Origin,
-    addresses: Vec<Vetted>,
+    rule: &'a Rule,
+    routes: Routes,
     /// The rule that sets the time limits, and the origin that it was matched for.
     first: (&'a Rule, &'a Origin),
 }
@@ -60,7 +68,9 @@ pub struct Outgoing<'a> {
     pub method: &'a Method,
     pub target: &'a Target,
     pub headers: &'a HeaderMap,
-    pub body: Option<RequestBody>,
+    pub client: Option<&'a str>,
+    /// Decides which hints apply.
+    pub purpose: Purpose,
     /// How long the origin may take to answer once it is connected.
     pub timeout: Option<Duration>,
     /// Whether the answer is expected to come as fast as it can, as a file does.
@@ -73,7 +83,7 @@ impl Upstream {
     pub fn new(config: &Config, roots: &Roots, budget: &Budget) -> io::Result<Self> {
         Ok(Self {
             router: Router::new(config)?,
-            via: config.upstream.clone(),
+
             tls: tls::Connector::new(roots)?,
             pool: Pool::new(budget),
             budget: budget.clone(),
@@ -92,28 +102,29 @@ impl Upstream {
     /// The same for one of a chain of redirects, whose `first` hop fixes the time limits.
     pub async fn resolve_hop<'a>(
         &self,
-        rule: &Rule,
+        rule: &'a Rule,
         origin: &'a Origin,
         first: (&'a Rule, &'a Origin),
     ) -> Result<Destination<'a>, Refusal> {
-        let addresses = self.router.vet(rule, origin, first.0.settings.connect_timeout).await?;
-        Ok(Destination { origin, addresses, first })
+        let routes = self.router.route(rule, origin, first.0.settings.connect_timeout).await?;
+        Ok(Destination { origin, rule, routes, first })
     }
 
     /// Whether a connection that is already open may stay open under `rule`.
     pub fn vet_again(&self, rule: &Rule, origin: &Origin, address: IpAddr) -> Result<(), Refusal> {
-        self.router.vet_answer(rule, origin, &[address]).map(drop)
+        self.router.vet(rule, origin, &[address]).map(drop)
     }
 
     /// A bare connection, for a tunnel.
-    pub async fn open(&self, destination: &Destination<'_>) -> Result<(Wire, Vetted), Refusal> {
-        destination.in_time(self.dial(destination)).await
+    pub async fn open(&self, destination: &Destination<'_>) -> Result<(Wire, Route), Refusal> {
+        self.in_time(destination, self.dial(destination)).await
     }
 
     pub async fn send(
         &self,
         destination: &Destination<'_>,
-        mut outgoing: Outgoing<'_>,
+        outgoing: Outgoing<'_>,
+        body: Option<RequestBody>,
         audit: &Audit,
     ) -> Result<Response<OriginBody>, Refusal> {
         let holder = Holder::of(destination.origin);
@@ -125,41 +136,51 @@ impl Upstream {
         let mut large_window =
             self.budget.memory(Category::Buffer, holder).try_claim(LARGE_WINDOW as usize);
         let window = if large_window.is_some() { LARGE_WINDOW } else { SMALL_WINDOW };
-        let protocol = Protocol { version: version(&outgoing), window };
-        // An origin may close an idle connection just as we reuse it. A request that it cannot
-        // have acted on, or that is safe to repeat, gets one more try on a fresh connection.
-        let is_repeatable = outgoing.body.is_none() && outgoing.method.is_safe();
-        let mut reused = self.pool.take(destination.origin, &destination.addresses, protocol);
+        let protocol = protocol(&outgoing, window);
+        let is_repeatable = body.is_none() && outgoing.method.is_safe();
+        let copy = || self.budget.memory(Category::Buffer, holder).claim();
+        let body = body.map(|body| Replay::new(body, copy()));
+        let key = |&route: &Route| destination.key(route, protocol, &outgoing);
+        let mut reused = self.pool.take(destination.routes.known.iter().map(key));
+        let mut attempts = 0;
         loop {
             let is_reused = reused.is_some();
             let mut lease = match reused.take() {
                 Some(lease) => lease,
-                None => Box::pin(self.connect(destination, protocol, audit)).await?,
+                None => Box::pin(self.connect(destination, protocol, &outgoing, audit)).await?,
             };
             let address = lease.address();
             audit.address(address);
-            debug!(origin = %destination.origin, %address, is_reused, "sending a request");
-            large_window.take_if(|_| lease.backlog().is_none());
-            let head_timeout = outgoing.timeout;
-            let answer = lease.send(&mut outgoing);
-            let answer = match head_timeout {
+            debug!(origin = %destination.origin, ?address, is_reused, "sending a request");
+            let answer = lease.send(&outgoing, body.as_ref());
+            let answer = match outgoing.timeout {
                 Some(limit) => timeout(limit, answer).await.map_err(|_| {
                     lease.evict();
                     silent(destination.first.0, destination.first.1)
                 })?,
                 None => answer.await,
             };
-            match answer {
+            let failure = match answer {
                 Ok(response) => {
-                    return Ok(
-                        response.map(|body| OriginBody::new(body, lease, memory, large_window))
-                    );
+                    large_window.take_if(|_| lease.frames_seen().is_none());
+                    return Ok(OriginBody::wrap(response, lease, memory, large_window));
                 }
-                Err(failure) if is_reused && (failure.is_unsent || is_repeatable) => {
-                    debug!(error = %failure.cause, "a reused connection failed; trying a new one");
-                }
-                Err(failure) => return Err(broken(destination.origin, &*failure.cause)),
+                Err(failure) => failure,
+            };
+            // An origin may close a connection just as we use it. A request that it did not act on,
+            // or that is safe to repeat, is sent again on a new one.
+            let is_safe = failure.is_unprocessed || (is_reused && is_repeatable);
+            attempts += 1;
+            if !is_safe || attempts == MAX_ATTEMPTS || !body.as_ref().is_none_or(Replay::rewind) {
+                let refusal = broken(destination.origin, &*failure.cause);
+                return Err(match failure.is_unprocessed {
+                    true => refusal
+                        .hint("The origin did not act on the request. Send it again.")
+                        .retryable(true),
+                    false => refusal,
+                });
             }
+            debug!(error = %failure.cause, "sending a request again on a new connection");
         }
     }
 
@@ -167,71 +188,86 @@ impl Upstream {
         &self,
         destination: &Destination<'_>,
         protocol: Protocol,
+        outgoing: &Outgoing<'_>,
         audit: &Audit,
     ) -> Result<Lease, Refusal> {
         let origin = destination.origin;
         let connect = async {
-            let (wire, address) = self.dial(destination).await?;
-            audit.address(address.socket().ip());
+            let (wire, route) = self.dial(destination).await?;
+            audit.address(route.address());
             let memory = self.budget.memory(Category::Transfer, Holder::of(origin)).claim();
             let connection = match origin.scheme {
                 Scheme::Http => {
                     Connection::start(
                         wire,
                         protocol.version == HttpVersion::Http2,
-                        protocol.window,
+                        protocol,
                         memory,
                     )
                     .await
                 }
                 Scheme::Https => {
-                    let handshake =
-                        self.tls.connect(origin, wire, protocol.version == HttpVersion::Any);
+                    let offer_h2 = protocol.version == HttpVersion::Any;
+                    let handshake = self.tls.connect(origin, wire, offer_h2, outgoing.purpose);
                     // Hundreds at once would keep a connection thread for a quarter of a second.
                     let (stream, is_h2) =
                         self.budget.pool.offload(Holder::of(origin), handshake).await?;
-                    Connection::start(stream, is_h2, protocol.window, memory).await
+                    Connection::start(stream, is_h2, protocol, memory).await
                 }
             };
             let connection = connection.map_err(|error| broken(origin, &error))?;
-            Ok(self.pool.adopt(Key { origin: origin.clone(), address, protocol }, connection))
+            Ok(self.pool.adopt(destination.key(route, protocol, outgoing), connection))
         };
-        destination.in_time(connect).await
+        self.in_time(destination, connect).await
     }
 
-    async fn dial(&self, destination: &Destination<'_>) -> Result<(Wire, Vetted), Refusal> {
-        let buffers = self.budget.memory(Category::Buffer, Holder::of(destination.origin));
-        dial::race(destination.origin, &destination.addresses, self.via.as_ref(), &buffers).await
+    async fn dial(&self, destination: &Destination<'_>) -> Result<(Wire, Route), Refusal> {
+        let Destination { origin, rule, routes, .. } = destination;
+        let buffers = self.budget.memory(Category::Buffer, Holder::of(origin));
+        let vet = |addresses: Arc<[IpAddr]>| {
+            self.router.vet(rule, origin, &addresses).unwrap_or_default()
+        };
+        let late = routes.late.clone().map(|late| late.map(vet).boxed());
+        let dialler = Dialler { origin, via: self.router.via.as_ref(), buffers };
+        let dialled = dialler.race(&routes.known, late).await;
+        dialled.map_err(|refusal| self.router.explain_dead_end(origin, refusal))
+    }
+
+    async fn in_time<T>(
+        &self,
+        destination: &Destination<'_>,
+        connect: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let (rule, origin) = destination.first;
+        let limit = rule.settings.connect_timeout;
+        timeout(limit, connect).await.map_err(|_| {
+            let late =
+                timed_out(rule, origin, "accepted no connection for", "connect_timeout", limit);
+            self.router.explain_dead_end(destination.origin, late)
+        })?
     }
 }
 
 impl Destination<'_> {
-    async fn in_time<T>(
-        &self,
-        connect: impl Future<Output = Result<T, Refusal>>,
-    ) -> Result<T, Refusal> {
-        let (rule, origin) = self.first;
-        let limit = rule.settings.connect_timeout;
-        let late =
-            |_| timed_out(rule, origin, "accepted no connection for", "connect_timeout", limit);
-        timeout(limit, connect).await.map_err(late)?
+    fn key(&self, route: Route, protocol: Protocol, outgoing: &Outgoing) -> Key {
+        let client = outgoing.client.map(str::to_owned);
+        Key { origin: self.origin.clone(), route, protocol, client }
     }
 }
 
-fn version(outgoing: &Outgoing) -> HttpVersion {
-    let is_grpc = || {
-        let content_type = outgoing.headers.get(CONTENT_TYPE).map(|value| value.as_bytes());
-        content_type.is_some_and(|value| {
-            value == b"application/grpc" || value.starts_with(b"application/grpc+")
-        })
-    };
-    if outgoing.headers.contains_key(UPGRADE) {
+fn protocol(outgoing: &Outgoing, window: u32) -> Protocol {
+    let content_type = outgoing.headers.get(CONTENT_TYPE).map(|value| value.as_bytes());
+    let is_grpc = content_type.is_some_and(|value| {
+        value == b"application/grpc" || value.starts_with(b"application/grpc+")
+    });
+    let version = if outgoing.headers.contains_key(UPGRADE) {
         HttpVersion::Http1
-    } else if outgoing.target.origin.scheme == Scheme::Http && is_grpc() {
+    } else if outgoing.target.origin.scheme == Scheme::Http && is_grpc {
         HttpVersion::Http2
     } else {
         HttpVersion::Any
-    }
+    };
+    Protocol { version, window, is_grpc }
 }
 
 /// The refusal for the time limit `key`. Its message reads "<host> <what> <limit>".
@@ -250,3 +286,5 @@ pub fn broken(origin: &Origin, error: &dyn std::error::Error) -> Refusal {
         format!("the answer from {} is broken or cut short: {}", origin.host, root_cause(error));
     Refusal::new(Code::UpstreamProtocol, message)
 }
+
+const MAX_ATTEMPTS: u8 = 3;

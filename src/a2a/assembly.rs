@@ -121,7 +121,7 @@ pub fn check_inline(size: u64, limit: Size) -> Result<(), Refusal> {
     }
     let hint = format!(
         "Send it by URL or in chunks, or set max_inline = \"{}\" under [a2a].",
-        Size(size).rounded_up()
+        Size(size).with_headroom()
     );
     Err(Refusal::new(
         Code::InlineTooLarge,

@@ -1,6 +1,5 @@
 //! A stored file's bytes, in and out.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderValue};
@@ -11,11 +10,11 @@ use super::Context;
 use super::answer::{self};
 use crate::config::Config;
 use crate::gateway::{NewFile, Operation};
-use crate::http::{Payload, Reply, Upload, parse_range};
+use crate::http::{Payload, Reply, Upload, WantedRange, describe_part};
 use crate::json::to_json;
 use crate::observe::{Audit, is_unprintable};
 use crate::policy::{Expectation, Label};
-use crate::refusal::{Code, Refusal};
+use crate::refusal::Refusal;
 use crate::store::{FileId, Record};
 
 impl Context<'_> {
@@ -68,23 +67,10 @@ pub async fn send(
     timeout: Duration,
     audit: &Audit,
 ) -> Result<Reply, Refusal> {
-    let tag = format!("\"{}\"", record.sha256);
-    let is_current = asked.get(header::IF_RANGE).is_none_or(|known| *known == *tag);
-    let wanted = asked
-        .get(header::RANGE)
-        .filter(|_| is_current)
-        .and_then(|range| parse_range(range.to_str().ok()?, record.size));
+    let tag = value(format!("\"{}\"", record.sha256));
+    let wanted =
+        WantedRange::of(asked).map_or(Ok(None), |wanted| wanted.within(record.size, [&tag]))?;
     let range = wanted.clone().unwrap_or(0..record.size);
-    if wanted.as_ref().is_some_and(Range::is_empty) {
-        let refusal = Refusal::new(
-            Code::InvalidRequest,
-            format!("the range is outside the file's {} bytes", record.size),
-        );
-        return Err(refusal
-            .status(StatusCode::RANGE_NOT_SATISFIABLE)
-            .header(header::CONTENT_RANGE, value(format!("bytes */{}", record.size))));
-    }
-
     let payload = if method == Method::HEAD {
         record.check(expect).map(|()| Payload::EMPTY)?
     } else {
@@ -93,18 +79,14 @@ pub async fn send(
     audit.file(record.sha256, &record.media_type);
     let mut reply = Response::new(payload);
     if wanted.is_some() {
-        *reply.status_mut() = StatusCode::PARTIAL_CONTENT;
-        reply.headers_mut().insert(
-            header::CONTENT_RANGE,
-            value(format!("bytes {}-{}/{}", range.start, range.end - 1, record.size)),
-        );
+        describe_part(&mut reply, &range, record.size);
     }
     let headers = reply.headers_mut();
     attach(headers, record.filename.as_deref());
     headers.insert(header::CONTENT_TYPE, record.facts().content_type.to_header());
     headers.insert(header::CONTENT_LENGTH, (range.end - range.start).into());
     headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
-    headers.insert(header::ETAG, value(tag));
+    headers.insert(header::ETAG, tag);
     headers.insert("repr-digest", value(record.sha256.to_field()));
     Ok(reply)
 }

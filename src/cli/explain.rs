@@ -14,7 +14,7 @@ use crate::fetch::FetchRequest;
 use crate::observe::Printable;
 use crate::policy::{Action, Decision, Expectation, Mode, Purpose, Scheme, Target};
 use crate::refusal::Refusal;
-use crate::upstream::Router;
+use crate::upstream::{Route, Router};
 
 /// Say which rule decides a request and why, without connecting
 #[derive(Args)]
@@ -57,6 +57,8 @@ struct Explanation {
     addresses: Vec<IpAddr>,
     message: Option<String>,
     hint: Option<String>,
+    #[serde(skip)]
+    route: Option<&'static str>,
     #[serde(skip)]
     checks: Option<String>,
 }
@@ -102,21 +104,30 @@ impl Explain {
         });
         (explanation.rule, explanation.action) =
             (Some(rule.label().to_owned()), Some(action.as_str()));
-        let waived = verdict?;
+        let waived = verdict?.into_iter().next();
 
         let settings = &rule.settings;
+        let only = if settings.mode == Mode::Report { " (reported only)" } else { "" };
+        if action == Action::Browse {
+            explanation.checks = Some(format!("max_size = \"{}\"{only}", settings.max_size));
+        }
         if action == Action::Fetch {
             let request = FetchRequest::get(target.clone(), Expectation::default());
             FetchRequest { method: self.method.clone(), ..request }.admit(&rule, None)?;
-            let only = if settings.mode == Mode::Report { " (reported only)" } else { "" };
             let (size, redirects, types) =
                 (settings.max_size, settings.max_redirects, &settings.types);
             explanation.checks = Some(format!(
                 "max_size = \"{size}\", max_redirects = {redirects}, types = {types}{only}"
             ));
         }
-        let vetted = router.vet(&rule, origin, settings.connect_timeout).await?;
-        explanation.addresses = vetted.iter().map(|address| address.socket().ip()).collect();
+        let routes = router.route(&rule, origin, settings.connect_timeout).await?.known;
+        explanation.addresses = routes.iter().filter_map(|route| route.address()).collect();
+        explanation.route =
+            routes.first().filter(|_| config.upstream.is_some()).map(|route| match route {
+                Route::Direct(_) => "direct",
+                Route::Proxied(_) => "through the upstream proxy, by address",
+                Route::ByName => "through the upstream proxy, by name",
+            });
         Ok(waived)
     }
 }
@@ -142,6 +153,7 @@ impl Explanation {
                 self.host.as_ref().zip(self.port).map(|(host, port)| format!("{host}:{port}")),
             ),
             ("address", addresses),
+            ("route", self.route.map(str::to_owned)),
             ("rule", rule.map(str::to_owned)),
             ("action", self.action.map(str::to_owned)),
             ("checks", self.checks.clone().filter(|_| self.allowed)),

@@ -128,7 +128,7 @@ async fn download(
     let file: Result<Verified, Refusal> = fetch.await;
     audit.end_download(file.as_ref().map(|file| file.facts().size));
     drop(audit);
-    observer.flush();
+    observer.finish();
     Ok(file?)
 }
 

@@ -10,9 +10,9 @@ use ipnet::{IpNet, Ipv6Net};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::LogFormat;
-use super::values::{DnsServer, HumanDuration, PathPrefix, SecretTable, Text};
-use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, Size, Target};
+use super::values::{DnsServer, HumanDuration, SecretTable, Text};
+use super::{Bypass, LogFormat};
+use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
 
 /// Declares tables in which every key is optional and no other key is allowed.
 macro_rules! tables {
@@ -54,7 +54,7 @@ tables! {
         name: Option<Spanned<String>>,
         hosts: Option<Spanned<Vec<Text<HostPattern>>>>,
         methods: Option<Spanned<Vec<Text<Method>>>>,
-        paths: Option<Spanned<Vec<Text<PathPrefix>>>>,
+        paths: Option<Spanned<Vec<Text<PathPattern>>>>,
         clients: Option<Spanned<Vec<Spanned<String>>>>,
         credential: Option<Spanned<SecretTable<Credential>>>,
         forward_authorization: Option<Spanned<bool>>,
@@ -102,6 +102,8 @@ tables! {
         proxy: Option<Spanned<Text<Origin>>>,
         username: Option<Spanned<String>>,
         password: Option<SecretSource>,
+        bypass: Option<Spanned<Vec<Text<Bypass>>>>,
+        connect_by_name: Option<Spanned<bool>>,
     }
     Limits {
         connections: Option<NonZeroUsize>,

@@ -2,18 +2,19 @@
 
 use std::num::NonZeroU16;
 
-use http::HeaderValue;
 use http::header::AUTHORIZATION;
+use http::{HeaderValue, Method};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use toml::Spanned;
 
 use super::error::{Problem, suggest};
 use super::referenced::Reader;
 use super::sections::{all, or};
-use super::values::{HumanDuration, SecretTable, Text};
+use super::values::{HumanDuration, SecretTable};
 use super::{Client, Source, file};
 use crate::policy::{
-    Action, Credential, Host, HostPattern, Origin, Policy, Rule, Scheme, Settings,
+    Action, Credential, Host, HostPattern, Mode, Origin, Policy, Protocol, Rule, Scheme, Settings,
+    Size,
 };
 
 pub fn build(
@@ -38,9 +39,7 @@ pub fn build(
             message: "this key belongs in a [[rule]], not in [policy]".to_owned(),
         });
     }
-    let mut base = overlay(Settings::default(), defaults);
-    base.max_redirects = source.max_redirects.unwrap_or(base.max_redirects);
-    base.max_size = source.max_size.unwrap_or(base.max_size);
+    let base = base(defaults, source)?;
 
     let mut rules = Vec::new();
     let mut add = |rule: Rule, span| {
@@ -65,7 +64,30 @@ pub fn build(
             None,
         )?;
     }
+    if source.browse {
+        add(reads_sent_as_post(&base), None)?;
+    }
     Ok(Policy::new(rules, Rule::new(None, base)))
+}
+
+/// `[policy]`, with what the flags replace.
+fn base(defaults: file::Rule, source: &Source) -> Result<Settings, Problem> {
+    let mut built_in = Settings::default();
+    if source.browse {
+        built_in.max_size = BROWSE_MAX_SIZE;
+    }
+    let mut base = overlay(built_in, defaults);
+    base.max_redirects = source.max_redirects.unwrap_or(base.max_redirects);
+    base.max_size = source.max_size.unwrap_or(base.max_size);
+    if source.report {
+        base.mode = Mode::Report;
+    }
+    if source.browse && std::mem::replace(&mut base.action, Action::Browse) == Action::Deny {
+        let message = "--browse would open every host, but [policy] says action = \"deny\"; \
+                       drop the flag, and set action = \"browse\" in the rules that need it";
+        return Err(Problem { span: None, message: message.to_owned() });
+    }
+    Ok(base)
 }
 
 fn rule(
@@ -92,7 +114,7 @@ fn rule(
         name: Some(table.name.take().map_or(format!("rule {number}"), Spanned::into_inner)),
         hosts: if hosts.is_empty() { vec![HostPattern::ANY] } else { hosts },
         methods: all(selector(table.methods.take())?),
-        paths: selector(table.paths.take())?.into_iter().map(|Text(path)| path.0).collect(),
+        paths: all(selector(table.paths.take())?),
         clients: clients.into_iter().map(Spanned::into_inner).collect(),
         credential: table.credential.take().map(|table| credential(&table, reader)).transpose()?,
         forward_authorization: table.forward_authorization.take().is_some_and(Spanned::into_inner),
@@ -160,6 +182,15 @@ fn allow_flag(origin: &Origin, base: &Settings) -> Rule {
     Rule { hosts, ..Rule::new(Some(format!("--allow {origin}")), settings) }
 }
 
+fn reads_sent_as_post(base: &Settings) -> Rule {
+    let reads = Protocol::ALL.into_iter().filter(|known| known.is_read());
+    Rule {
+        methods: vec![Method::POST],
+        paths: reads.flat_map(Protocol::patterns).cloned().collect(),
+        ..Rule::new(Some("--browse".to_owned()), Settings { action: Action::Api, ..base.clone() })
+    }
+}
+
 fn check(rule: &Rule, earlier: &[Rule]) -> Result<(), String> {
     let sends_secret = rule.credential.is_some() || rule.forward_authorization;
     if sends_secret && rule.hosts.iter().any(HostPattern::is_any_host) {
@@ -185,3 +216,5 @@ fn check(rule: &Rule, earlier: &[Rule]) -> Result<(), String> {
         None => Ok(()),
     }
 }
+
+const BROWSE_MAX_SIZE: Size = Size::mib(10 * 1024);

@@ -60,7 +60,11 @@ pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config,
         },
         log: Log {
             format: or(file.log.format, LogFormat::Auto),
-            file: file.log.file.map(|path| reader.path(path)),
+            file: source
+                .log_file
+                .as_deref()
+                .map(absolute)
+                .or(file.log.file.map(|path| reader.path(path))),
         },
         state_dir,
         secret_variables: reader.secret_variables,
@@ -201,8 +205,21 @@ fn upstream(table: file::Upstream, reader: &mut Reader) -> Result<Option<Upstrea
             Some(Secret::new(format!("Basic {}", STANDARD.encode(pair))))
         }
     };
-    let origin = table.proxy.map(plain_http).transpose()?;
-    Ok(origin.map(|origin| UpstreamProxy { origin, authorization }))
+    let Some(origin) = table.proxy.map(plain_http).transpose()? else {
+        let bypass = table.bypass.filter(|list| !list.get_ref().is_empty()).map(|key| key.span());
+        return match bypass
+            .or(table.connect_by_name.filter(|on| *on.get_ref()).map(|key| key.span()))
+        {
+            None => Ok(None),
+            span => Err(Problem { span, message: "set proxy too".to_owned() }),
+        };
+    };
+    Ok(Some(UpstreamProxy {
+        origin,
+        authorization,
+        bypass: table.bypass.map(|list| all(list.into_inner())).unwrap_or_default(),
+        connect_by_name: table.connect_by_name.is_some_and(Spanned::into_inner),
+    }))
 }
 
 fn store(table: file::Store, state_dir: &Path, reader: &Reader) -> Result<Store, Problem> {

@@ -52,7 +52,7 @@ fn a_mistake_gets_its_line_column_and_likely_fix() {
         ("[policy]\nmax-size = 1", "2:1", "did you mean \"max_size\"?"),
         ("\u{feff}[policy]\r\n\tMAX_SIZE = 1", "2:2", "did you mean \"max_size\"?"),
         ("[policy]\naction = 'tunel'", "2:10", "did you mean \"tunnel\"?"),
-        ("[policy]\naction = 'block'", "2:10", "fetch, api, tunnel, deny"),
+        ("[policy]\naction = 'block'", "2:10", "fetch, browse, api, tunnel, deny"),
         ("[policy]\nmax_size = '50M'", "2:12", "such as \"50MiB\""),
         ("[policy]\ntimeout = 30", "2:11", "\"30s\""),
         ("[policy]\ntimeout = '0s'", "2:11", "above zero"),
@@ -68,7 +68,7 @@ fn a_mistake_gets_its_line_column_and_likely_fix() {
         ("[[rule]]\nname = ''", "2:8", "cannot be empty"),
         ("[[rule]]\nname = 'policy'", "2:8", "a rule's name cannot"),
         ("[[rule]]\nhosts = []", "2:9", "leave the key out"),
-        ("[[rule]]\npaths = ['/a/*']", "2:10", "no wildcard"),
+        ("[[rule]]\npaths = ['/a/*.pdf']", "2:10", "only as whole segments"),
         ("[[rule]]\nclients = ['a']", "2:12", "no [[client]] has this name"),
         ("[[rule]]\nforward_authorization = true", "1:1", "must name its hosts"),
         ("[[rule]]\naction = 'tunnel'\npaths = ['/a']", "1:1", "use action = \"api\""),
@@ -202,5 +202,27 @@ proptest! {
             let error = error.to_string();
             prop_assert!(error.split(':').skip(1).take(2).all(|n| n.parse::<u16>().is_ok()), "{error}");
         }
+    }
+}
+
+#[test]
+fn the_browse_flag_and_its_file_are_the_same_policy() {
+    let flag = Source { browse: true, ..source() };
+    let (flag, file) = (
+        flag.parse("").unwrap(),
+        source().parse(include_str!("../../config/browse.toml")).unwrap(),
+    );
+    let unnamed = |config: &Config| -> Vec<_> {
+        let rules = config.policy.rules().iter().chain([config.policy.fallback()]);
+        rules.map(|rule| crate::policy::Rule { name: None, ..(**rule).clone() }).collect()
+    };
+    assert_eq!(unnamed(&flag), unnamed(&file));
+}
+
+#[test]
+fn the_browse_flag_keeps_a_max_size_that_was_given() {
+    for (flag, toml) in [(Some(Size(7)), "policy.max_size = 9"), (None, "policy.max_size = 7")] {
+        let config = Source { browse: true, max_size: flag, ..source() }.parse(toml).unwrap();
+        assert_eq!(settings_for(&config, "https://a.test/").max_size, Size(7));
     }
 }

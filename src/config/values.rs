@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use percent_encoding::percent_decode_str;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
-use super::LogFormat;
 use super::error::suggest;
-use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, Size, Target};
+use super::{Bypass, LogFormat};
+use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
 
 /// A value that is read from a string or a number, with an error that shows the right form.
 #[derive(Clone)]
@@ -201,16 +200,21 @@ impl Value for HeaderName {
     }
 }
 
-/// Decoded, as the paths that it is matched against are.
-pub(super) struct PathPrefix(pub String);
-
-impl Value for PathPrefix {
-    const EXAMPLE: &str = "a path prefix such as \"/reports/\", with no wildcard or query";
+impl Value for PathPattern {
+    const EXAMPLE: &str = "a path such as \"/reports/\" or \"/*/reports\", with no query and with * and ** only as whole segments";
 
     fn read(text: &str) -> Result<Self, String> {
-        let is_prefix = text.starts_with('/') && !text.contains(['*', '?', '#']);
-        let decoded = percent_decode_str(text).decode_utf8().ok().filter(|_| is_prefix);
-        decoded.map(|path| Self(path.into_owned())).ok_or_else(|| Self::malformed(text))
+        text.parse().map_err(|()| Self::malformed(text))
+    }
+}
+
+impl Value for Bypass {
+    const EXAMPLE: &str = "a host such as \"*.corp.example\" or a network such as \"10.0.0.0/8\"";
+
+    fn read(text: &str) -> Result<Self, String> {
+        let bypass =
+            IpNet::read(text).map(Self::Network).or_else(|_| text.parse().map(Self::Hosts));
+        bypass.map_err(|_| Self::malformed(text))
     }
 }
 

@@ -52,6 +52,12 @@ pub fn codings(head: &HeaderMap) -> Result<Vec<Coding>, Refusal> {
     Ok(codings)
 }
 
+/// Whether the answer's body, or that of the same GET, has a coding.
+pub fn is_encoded(head: &http::response::Parts) -> bool {
+    head.status != http::StatusCode::NOT_MODIFIED
+        && !codings(&head.headers).is_ok_and(|codings| codings.is_empty())
+}
+
 /// Undoes `codings`. Once the first bytes have come, it waits until `deadline` for `memory`.
 ///
 /// A few kilobytes of input can cost seconds, so poll the result on the compute pool. It yields
@@ -96,6 +102,15 @@ fn decode_layer(encoded: Blocks, coding: Coding, checks: Checks) -> Blocks {
 }
 
 impl Coding {
+    /// The type of a file that is compressed in this way.
+    pub fn media_type(self) -> Option<&'static str> {
+        match self {
+            Self::Gzip => Some("application/gzip"),
+            Self::Zstd => Some("application/zstd"),
+            Self::Deflate | Self::Brotli => None,
+        }
+    }
+
     /// The most memory that decoding takes, for a stream that starts with the byte `first`.
     fn cost(self, first: u8) -> usize {
         let state = match self {
@@ -147,7 +162,7 @@ fn decoder(
         }};
     }
     Ok(match coding {
-        Coding::Gzip => to_the_end!(GzipDecoder::new(input)),
+        Coding::Gzip => Box::pin(gzip_members(GzipDecoder::new(input))),
         Coding::Deflate if first & 0x8f == 0x08 => to_the_end!(ZlibDecoder::new(input)),
         // Some origins leave out the zlib wrapper.
         Coding::Deflate => to_the_end!(DeflateDecoder::new(input)),
@@ -163,6 +178,34 @@ fn decoder(
             ))
         }
     })
+}
+
+/// Tape formats and some servers pad the last member with zeros, which gzip itself ignores.
+fn gzip_members<R: tokio::io::AsyncBufRead + Send + Unpin>(
+    decoder: GzipDecoder<R>,
+) -> impl AsyncRead + Send {
+    StreamReader::new(stream::try_unfold(decoder, async |mut decoder| {
+        let mut block = bytes::BytesMut::with_capacity(BLOCK);
+        while decoder.read_buf(&mut block).await? == 0 {
+            let mut input = decoder.into_inner();
+            if input.fill_buf().await?.first().is_none_or(|&next| next == 0) {
+                return only_zeros(input).await.map(|()| None);
+            }
+            decoder = GzipDecoder::new(input);
+        }
+        Ok(Some((block, decoder)))
+    }))
+}
+
+async fn only_zeros(mut input: impl tokio::io::AsyncBufRead + Unpin) -> io::Result<()> {
+    loop {
+        let count = match input.fill_buf().await? {
+            [] => return Ok(()),
+            bytes if bytes.iter().all(|&byte| byte == 0) => bytes.len(),
+            _ => return Err(io::Error::other("bytes follow its end")),
+        };
+        input.consume(count);
+    }
 }
 
 /// Brotli has no second member, and one would get round the check of the window.

@@ -2,24 +2,27 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
-use sha2::{Digest as _, Sha256};
+use http::StatusCode;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::response::Parts;
 use tokio::time::{Instant, timeout_at};
 
+use super::choose::decoded_or_sent;
 use super::decode::{self, Coding};
 use super::received::Received;
 use super::{headers, too_slow};
 use crate::budget::{Category, Holder};
-use crate::file::{Checks, Intake, Spool, Verified, withhold_last};
+use crate::file::{Checks, Inspector, Intake, Spool, Verified, withhold_last};
 use crate::http::Blocks;
-use crate::http::headers::words;
-use crate::policy::{Digest, Label, Origin};
+use crate::http::headers::{strip_hop_and, words};
+use crate::policy::{Label, Origin};
 use crate::refusal::Refusal;
 use crate::upstream::OriginBody;
 
 pub struct Download {
     source: Source,
     intake: Intake,
+    treatment: Treatment,
     /// The one that was asked for, before any redirect: its rule sets the limits.
     origin: Origin,
     /// The length that will be delivered, where it is known in advance.
@@ -27,6 +30,19 @@ pub struct Download {
     /// Whether the body can fail in ways that its head did not show.
     is_uncertain: bool,
     deadline: Instant,
+}
+
+/// What is done with a body on its way through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Treatment {
+    /// Decoded, typed by its bytes, and held for as long as that is of use.
+    File,
+    /// A range, which keeps the origin's own description.
+    AsSent,
+    /// An event stream, passed on from its first byte.
+    Events,
+    /// The same, for a caller that asked for one. The time limits of a download do not apply.
+    Subscription,
 }
 
 enum Source {
@@ -49,22 +65,30 @@ pub struct Stream {
 }
 
 impl Download {
+    /// Leaves in `head` what is still true of the bytes that will be delivered.
     pub(super) fn new(
-        head: &http::response::Parts,
+        head: &mut Parts,
         body: OriginBody,
+        treatment: Treatment,
         checks: Checks,
         origin: Origin,
         spool: &Spool,
         deadline: Instant,
     ) -> Result<Self, Refusal> {
-        let received = Received::new(head, body, origin.clone())?;
+        let received =
+            Received::new(head, body, origin.clone(), treatment != Treatment::Subscription)?;
         let spool = spool.for_holder(Holder::of(&origin));
         let sent = received.remaining();
-        let codings = if sent == Some(0) { Vec::new() } else { decode::codings(&head.headers)? };
+        let codings = if sent == Some(0) || treatment == Treatment::AsSent {
+            Vec::new()
+        } else {
+            decode::codings(&head.headers)?
+        };
         let length = sent.filter(|_| codings.is_empty());
         sent.map_or(Ok(()), |sent| checks.within_limit(sent, true))?;
         length.map_or(Ok(()), |length| checks.length(length))?;
         let is_uncertain = length.is_none() || received.has_digest();
+        clean(head, treatment, !codings.is_empty());
         let source = match codings.is_empty() {
             true => Source::Plain(Box::new(received)),
             false => {
@@ -73,9 +97,14 @@ impl Download {
                 Source::Decoded(spool.budget.pool.offload_stream(holder, blocks))
             }
         };
+        let inspector = match treatment {
+            Treatment::File => Inspector::new(checks),
+            _ => Inspector::trusting_label(checks),
+        };
         Ok(Self {
             source,
-            intake: Intake::new(checks, &spool),
+            intake: Intake { inspector, held: spool.hold() },
+            treatment,
             origin,
             length,
             is_uncertain,
@@ -85,6 +114,10 @@ impl Download {
 
     pub fn length(&self) -> Option<u64> {
         self.length
+    }
+
+    pub fn treatment(&self) -> Treatment {
+        self.treatment
     }
 
     /// Holds the body to its end. `progress` is told the bytes so far, and may refuse them.
@@ -107,6 +140,10 @@ impl Download {
         may_stream: impl Fn() -> bool,
     ) -> Result<Release, Refusal> {
         let checks = self.intake.inspector.checks();
+        if self.treatment.is_events() {
+            let label = checks.label.clone();
+            return Ok(Release::Stream(self.into_stream(label)));
+        }
         let awaits_digest = checks.expect.sha256.is_some();
         let hold_until =
             if self.is_uncertain { asked_at + checks.rule.settings.hold_for } else { asked_at };
@@ -154,8 +191,17 @@ impl Download {
                     None => inspector.finish().map(|_| None),
                 }
             });
-        let blocks = withhold_last(held.into_blocks().chain(rest).boxed());
+        let blocks = held.into_blocks().chain(rest).boxed();
+        // An event cannot wait for the next. With no length, a failure after the last still shows.
+        let is_live = self.treatment.is_events() && self.length.is_none();
+        let blocks = if is_live { blocks } else { withhold_last(blocks) };
         Stream { content_type, length: self.length, blocks, deadline }
+    }
+}
+
+impl Treatment {
+    fn is_events(self) -> bool {
+        matches!(self, Self::Events | Self::Subscription)
     }
 }
 
@@ -169,23 +215,41 @@ impl Source {
 }
 
 /// Checks what the head of a HEAD says, and leaves in it what a GET would deliver.
-pub(super) fn check_head(head: &mut HeaderMap, checks: &Checks) -> Result<(), Refusal> {
-    let is_plain = decode::codings(head)?.is_empty();
-    let length = words(head, &CONTENT_LENGTH).next().and_then(|length| length.parse::<u64>().ok());
-    let length = length.filter(|_| is_plain);
+pub(super) fn check_head(
+    head: &mut Parts,
+    treatment: Treatment,
+    checks: &Checks,
+) -> Result<(), Refusal> {
+    let is_decoded = treatment != Treatment::AsSent && !decode::codings(&head.headers)?.is_empty();
+    let length =
+        words(&head.headers, &CONTENT_LENGTH).next().and_then(|length| length.parse::<u64>().ok());
+    let length = length.filter(|_| !is_decoded);
     length.map_or(Ok(()), |length| checks.length(length))?;
     // With no bytes to look at, a label that says little cannot be held against the file.
     if !checks.label.media_type.says_little() {
         checks.media_type(&checks.label.media_type)?;
     }
-    headers::clean_for_file(head);
-    head.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
-    head.insert(CONTENT_TYPE, checks.label.to_header());
+    clean(head, treatment, is_decoded);
+    head.headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    if treatment == Treatment::File {
+        head.headers.insert(CONTENT_TYPE, checks.label.to_header());
+    }
     Ok(())
 }
 
-/// The decoded bytes, unless the caller's digest is that of the bytes as sent: a `.tar.gz` is
-/// often served as a gzip-encoded tar.
+fn clean(head: &mut Parts, treatment: Treatment, is_decoded: bool) {
+    if treatment == Treatment::AsSent {
+        return strip_hop_and(&mut head.headers, |name| {
+            matches!(name, "content-length" | "trailer")
+        });
+    }
+    // It covers the whole file, and the origin was asked for no range.
+    if head.status == StatusCode::PARTIAL_CONTENT {
+        head.status = StatusCode::OK;
+    }
+    headers::clean_for_file(&mut head.headers, is_decoded);
+}
+
 fn decoded(
     received: Received,
     codings: Vec<Coding>,
@@ -194,23 +258,13 @@ fn decoded(
     holder: Holder,
     deadline: Instant,
 ) -> Blocks {
-    let mut sent =
-        stream::try_unfold((received, checks.clone()), async |(mut received, checks)| {
-            Ok(received.next(&checks).await?.map(|block| (block, (received, checks))))
-        })
-        .boxed();
+    let sent = stream::try_unfold((received, checks.clone()), async |(mut received, checks)| {
+        Ok(received.next(&checks).await?.map(|block| (block, (received, checks))))
+    })
+    .boxed();
     let (limits, memory) = (checks.clone(), spool.budget.memory(Category::Decoder, holder));
-    let decode = move |sent| decode::decode(sent, codings, limits, memory, deadline);
-    let Some(expected) = checks.expect.sha256 else { return decode(sent) };
-    let mut held = spool.hold();
-    let chosen = async move {
-        let mut hasher = Sha256::new();
-        while let Some(block) = sent.try_next().await? {
-            hasher.update(&block);
-            held.push(&block).await?;
-        }
-        let sent = held.into_blocks();
-        Ok::<_, Refusal>(if Digest::from(hasher) == expected { sent } else { decode(sent) })
-    };
-    stream::once(chosen).try_flatten().boxed()
+    let layers = codings.clone();
+    let decode =
+        move |sent| decode::decode(sent, layers.clone(), limits.clone(), memory.clone(), deadline);
+    decoded_or_sent(sent, &codings, &checks.expect, spool.hold(), decode)
 }

@@ -53,12 +53,21 @@ async fn release(scenario: Scenario) -> (Outcome, u64) {
         origin.write_all(end.as_bytes()).await
     });
 
-    let (rule, (head, body)) = (rig.config.policy.fallback(), response.into_parts());
+    let (rule, (mut head, body)) = (rig.config.policy.fallback(), response.into_parts());
     let mut checks = Checks::new(rule.clone(), None);
     checks.expect.sha256 = has_digest.then(|| Digest::of((text + "a").as_bytes()));
     let (spool, deadline) =
         (Spool::new(&rig.config, &Budget::for_tests()), asked_at + rule.settings.timeout);
-    let download = Download::new(&head, body, checks, rig.target.origin, &spool, deadline).unwrap();
+    let download = Download::new(
+        &mut head,
+        body,
+        Treatment::File,
+        checks,
+        rig.target.origin,
+        &spool,
+        deadline,
+    )
+    .unwrap();
     let outcome = match download.release(asked_at, || may_stream).await {
         Ok(Release::Whole(_)) => Outcome::Whole,
         Ok(Release::Stream(_)) => Outcome::Stream,

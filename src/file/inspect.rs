@@ -8,8 +8,8 @@ use sha2::{Digest as _, Sha256};
 
 use crate::observe::Audit;
 use crate::policy::{
-    Digest, Expectation, Label, MediaType, Mode, Origin, Rule, SNIFF_LEN, Settings, Size, TypeSet,
-    effective_type,
+    Digest, Expectation, Label, MediaType, Mode, Origin, Purpose, Rule, SNIFF_LEN, Settings, Size,
+    TypeSet, effective_type,
 };
 use crate::refusal::{Code, Refusal};
 
@@ -24,6 +24,8 @@ pub struct Checks {
     pub accept: Option<TypeSet>,
     /// False for a tool's own result, which is only passing through the store.
     pub applies_types: bool,
+    /// Decides which hints apply.
+    pub purpose: Purpose,
     /// Told of what report mode lets through.
     pub audit: Option<Audit>,
 }
@@ -54,6 +56,7 @@ impl Checks {
             expect: Expectation::default(),
             accept: None,
             applies_types: true,
+            purpose: Purpose::PeerFile,
             audit,
         }
     }
@@ -102,17 +105,17 @@ impl Checks {
 
     pub fn within_limit(&self, size: u64, is_whole: bool) -> Result<(), Refusal> {
         let limit = self.rule.settings.max_size;
+        if let (Some(audit), Some(_), true) = (&self.audit, &self.origin, is_whole) {
+            audit.file_size(size);
+        }
         if size <= limit.0 {
             return Ok(());
         }
         let (message, enough) = match is_whole {
             true => (format!("the file is {size} bytes, over the limit of {limit}"), Size(size)),
-            false => (
-                format!("the file is over the limit of {limit}"),
-                Size(size.max(limit.0.saturating_mul(2))),
-            ),
+            false => (format!("the file is over the limit of {limit}"), Size(size)),
         };
-        let remedy = self.remedy(&format!("max_size = \"{}\"", enough.rounded_up()));
+        let remedy = self.remedy(&format!("max_size = \"{}\"", enough.with_headroom()));
         let hint = if is_whole {
             format!("To allow it, {remedy}.")
         } else {
@@ -176,6 +179,15 @@ impl Checks {
         Ok(())
     }
 
+    /// `None` where `browse` would act as `fetch`.
+    pub fn browse_remedy(&self) -> Option<String> {
+        let would_help = self.purpose == Purpose::Service && !self.rule.settings.needs_whole_file();
+        self.origin
+            .as_ref()
+            .filter(|_| would_help)
+            .map(|origin| self.rule.passthrough_remedy(origin))
+    }
+
     pub fn remedy(&self, setting: &str) -> String {
         match &self.origin {
             Some(origin) => self.rule.remedy(origin, setting),
@@ -187,6 +199,12 @@ impl Checks {
 impl Inspector {
     pub fn new(checks: Checks) -> Self {
         Self { checks, hasher: Sha256::new(), size: 0, head: Vec::new(), content_type: None }
+    }
+
+    /// For bytes that cannot be told by their start, and whose type no check asks about.
+    pub fn trusting_label(checks: Checks) -> Self {
+        checks.audit.iter().for_each(|audit| audit.media_type(&checks.label.media_type));
+        Self { content_type: Some(checks.label.clone()), ..Self::new(checks) }
     }
 
     pub fn checks(&self) -> &Checks {

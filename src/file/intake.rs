@@ -65,14 +65,15 @@ impl Verified {
 
     /// The file as a body, described in `headers`. The client has `timeout` to read it.
     pub fn into_payload(self, headers: &mut HeaderMap, timeout: Duration) -> Payload {
+        self.describe(headers);
+        self.content.into_payload(timeout)
+    }
+
+    pub fn describe(&self, headers: &mut HeaderMap) {
         headers.insert(CONTENT_TYPE, self.facts.content_type.to_header());
         headers.insert(CONTENT_LENGTH, self.facts.size.into());
         if let Ok(digest) = HeaderValue::try_from(self.facts.sha256.to_field()) {
             headers.insert(&REPR_DIGEST, digest);
-        }
-        match self.content.into_bytes() {
-            Ok(bytes) => Payload::Bytes(bytes),
-            Err(on_disk) => Payload::within(on_disk.into_blocks(), timeout),
         }
     }
 

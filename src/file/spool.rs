@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -16,7 +18,7 @@ use super::disk::{BLOCK, SMALL_BLOCK, blocking, drop_in_background};
 use super::{DiskFile, private_folder};
 use crate::budget::{Budget, Category, Claim, Holder, Share};
 use crate::config::Config;
-use crate::http::Blocks;
+use crate::http::{Blocks, Payload};
 use crate::refusal::{Code, Refusal};
 
 #[derive(Clone)]
@@ -106,6 +108,14 @@ impl Held {
         Ok(self.tail.len() + if self.file.is_some() { SMALL_BLOCK } else { 0 })
     }
 
+    /// The bytes as a body, which the client has `timeout` to read.
+    pub fn into_payload(self, timeout: Duration) -> Payload {
+        match self.into_bytes() {
+            Ok(bytes) => Payload::Bytes(bytes),
+            Err(on_disk) => Payload::within(on_disk.into_blocks(), timeout),
+        }
+    }
+
     /// The bytes, if they never left memory. They are then the caller's to charge for.
     pub fn into_bytes(self) -> Result<Bytes, Box<Self>> {
         match self.file {
@@ -131,17 +141,25 @@ impl Held {
 
     /// Reads the bytes without giving them up.
     pub fn blocks(&self) -> Blocks {
-        self.blocks_then(Bytes::copy_from_slice(&self.tail))
+        self.blocks_in(0..self.len(), Bytes::copy_from_slice(&self.tail))
     }
 
-    pub fn into_blocks(mut self) -> Blocks {
+    pub fn into_blocks(self) -> Blocks {
+        let all = 0..self.len();
+        self.into_range(all)
+    }
+
+    /// `range` has to be within the bytes.
+    pub fn into_range(mut self, range: Range<u64>) -> Blocks {
         let tail = std::mem::take(&mut self.tail);
-        self.blocks_then(tail.into()).inspect(move |_| _ = &self).boxed()
+        self.blocks_in(range, tail.into()).inspect(move |_| _ = &self).boxed()
     }
 
-    fn blocks_then(&self, tail: Bytes) -> Blocks {
-        let on_disk =
-            self.file.clone().map(|file| file.blocks(0..self.written, &self.spool.buffers()));
+    fn blocks_in(&self, Range { start, end }: Range<u64>, tail: Bytes) -> Blocks {
+        let in_tail = |at: u64| at.saturating_sub(self.written) as usize;
+        let tail = tail.slice(in_tail(start)..in_tail(end));
+        let in_file = start.min(self.written)..end.min(self.written);
+        let on_disk = self.file.clone().map(|file| file.blocks(in_file, &self.spool.buffers()));
         let on_disk = stream::iter(on_disk).flatten().map_err(|error| no_disk(&error));
         on_disk.chain(stream::iter((!tail.is_empty()).then_some(Ok(tail)))).boxed()
     }

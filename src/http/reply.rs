@@ -99,7 +99,7 @@ pub(super) fn finish(
                 tokio::select! {
                     biased;
                     refusal = stop => audit.end(Err(&refusal)),
-                    () = pump(frames, length, &sender, &unsent, &audit) => {}
+                    () = pump(frames, length, &sender, &unsent, &busy, &audit) => {}
                     () = sender.closed() => {}
                 }
                 unsent.charge();
@@ -117,12 +117,18 @@ async fn pump(
     mut remaining: Option<u64>,
     sender: &mpsc::Sender<Option<Frame<Bytes>>>,
     unsent: &Arc<Unsent>,
+    busy: &Busy,
     audit: &Audit,
 ) {
     while let Some(frame) = frames.next().await {
         let frame = match frame {
             Ok(frame) => frame,
-            Err(refusal) => return audit.end(Err(&refusal)),
+            Err(refusal) => {
+                if refusal.is_without_reset {
+                    busy.skip_reset();
+                }
+                return audit.end(Err(&refusal));
+            }
         };
         let size = frame.data_ref().map_or(0, |data| data.len() as u64);
         if sender.send(Some(frame.map_data(|block| unsent.track(block)))).await.is_err() {

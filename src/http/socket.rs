@@ -48,6 +48,7 @@ pub struct Activity {
     has_moved: AtomicBool,
     has_partial_head: AtomicBool,
     lingers: AtomicBool,
+    skips_reset: AtomicBool,
 }
 
 /// Marks a request as in flight. It has time limits of its own, so the watchdog stands back.
@@ -130,7 +131,7 @@ impl Drop for Socket {
     fn drop(&mut self) {
         self.permit.open.dec();
         // Several clients take a plain close in the middle of a body for its end.
-        if !self.is_shut_down {
+        if !self.is_shut_down && !self.activity.skips_reset.load(Relaxed) {
             self.wire.reset_on_close();
         }
     }
@@ -160,6 +161,13 @@ impl Activity {
     /// Whether anything has happened since the last call.
     pub(super) fn take_signs_of_life(&self) -> bool {
         self.has_moved.swap(false, Relaxed) || self.requests.load(Relaxed) > 0
+    }
+}
+
+impl Busy {
+    /// For a cut that the origin made in the same way. Some clients resume only after that.
+    pub(super) fn skip_reset(&self) {
+        self.0.skips_reset.store(true, Relaxed);
     }
 }
 

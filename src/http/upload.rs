@@ -12,8 +12,8 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Blocks;
 use super::socket::Busy;
+use super::{Blocks, Server};
 use crate::config::HumanDuration;
 use crate::policy::Settings;
 use crate::refusal::{Code, Refusal, root_cause};
@@ -22,6 +22,8 @@ use crate::refusal::{Code, Refusal, root_cause};
 /// at the answer only once they have sent everything, and would lose a refusal to a reset.
 pub struct Upload {
     body: Option<(Incoming, Busy)>,
+    /// A frame that was read ahead.
+    first: Option<hyper::Result<Frame<Bytes>>>,
     /// False while the client waits to be told to send, and in HTTP/2, which can stop a stream.
     is_coming: bool,
     is_http1: bool,
@@ -33,6 +35,7 @@ impl Upload {
         let is_coming = is_http1 && !request.headers().contains_key(EXPECT);
         request.map(|body| Self {
             body: (!body.is_end_stream()).then(|| (body, busy.clone())),
+            first: None,
             is_coming,
             is_http1,
         })
@@ -40,6 +43,18 @@ impl Upload {
 
     pub fn length(&self) -> Option<u64> {
         self.size_hint().exact()
+    }
+
+    /// Where no length is stated, this waits for the first bytes or the end.
+    pub async fn is_empty(&mut self) -> bool {
+        while !self.is_end_stream() && self.length().is_none() && self.first.is_none() {
+            match timeout(Server::HEAD_TIMEOUT, self.frame()).await {
+                Ok(Some(Ok(frame))) if frame.data_ref().is_none_or(Bytes::is_empty) => {}
+                Ok(frame) => self.first = frame,
+                Err(_elapsed) => return false,
+            }
+        }
+        self.length() == Some(0)
     }
 
     /// The bytes, under the same time limits as a download's.
@@ -80,6 +95,9 @@ impl Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         self.is_coming = self.is_http1;
+        if let Some(frame) = self.first.take() {
+            return Poll::Ready(Some(frame));
+        }
         let Some((body, _)) = &mut self.body else { return Poll::Ready(None) };
         let frame = Pin::new(body).poll_frame(cx);
         if matches!(frame, Poll::Ready(None | Some(Err(_)))) {
@@ -89,11 +107,15 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+        self.first.is_none() && self.body.as_ref().is_none_or(|(body, _)| body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+        match &self.body {
+            _ if self.is_end_stream() => SizeHint::with_exact(0),
+            Some((body, _)) if self.first.is_none() => body.size_hint(),
+            _ => SizeHint::default(),
+        }
     }
 }
 

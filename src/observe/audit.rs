@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::metrics::Ending;
-use super::{Observer, Printable, notice};
-use crate::policy::{Action, Decision, Digest, MediaType, Rule, Target};
+use super::{Audience, Observer, Printable};
+use crate::policy::{Action, Decision, Digest, MediaType, Origin, Protocol, Rule, Target};
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
 
@@ -43,7 +43,10 @@ struct Fields {
     bytes: u64,
     media_type: Option<MediaType>,
     sha256: Option<Digest>,
-    waived: Option<Refusal>,
+    /// One for each code.
+    waived: Vec<Refusal>,
+    redirects: Vec<Origin>,
+    file_size: Option<u64>,
     ending: Option<Result<(), Refusal>>,
 }
 
@@ -111,13 +114,26 @@ impl Audit {
         Ok(())
     }
 
-    /// Notes a refusal that report mode let through. The first one is logged.
+    /// Notes a refusal that report mode let through.
     pub fn waived(&self, refusal: Refusal) {
-        lock(&self.0.fields).waived.get_or_insert(refusal);
+        let waived = &mut lock(&self.0.fields).waived;
+        if waived.iter().all(|earlier| earlier.code != refusal.code) {
+            waived.push(refusal);
+        }
     }
 
-    pub fn address(&self, address: IpAddr) {
-        lock(&self.0.fields).address = Some(address);
+    pub fn redirected(&self, to: &Origin) {
+        lock(&self.0.fields).redirects.push(to.clone());
+    }
+
+    /// Notes a length that the whole file is said to have. The largest stands.
+    pub fn file_size(&self, size: u64) {
+        let file_size = &mut lock(&self.0.fields).file_size;
+        *file_size = Some(size).max(*file_size);
+    }
+
+    pub fn address(&self, address: Option<IpAddr>) {
+        lock(&self.0.fields).address = address;
     }
 
     pub fn status(&self, status: StatusCode) {
@@ -179,6 +195,12 @@ struct Line<'a> {
     media_type: Option<&'a MediaType>,
     sha256: Option<Digest>,
     duration_ms: f64,
+    objections: Vec<&'static str>,
+    redirects: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file_size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    protocol: Option<&'static str>,
 }
 
 impl Drop for Entry {
@@ -188,7 +210,7 @@ impl Drop for Entry {
             return;
         }
         let ending = fields.ending.as_ref().filter(|_| !fields.is_abandoned);
-        let (outcome, refusal) = match (ending, &fields.waived) {
+        let (outcome, refusal) = match (ending, fields.waived.first()) {
             (Some(Err(refusal)), _) if !refusal.code.is_failure() => ("refused", Some(refusal)),
             (_, Some(waived)) => ("would_refuse", Some(waived)),
             (Some(Err(failure)), None) => ("failed", Some(failure)),
@@ -201,6 +223,9 @@ impl Drop for Entry {
             Some(_) => matches!(self.method, Method::GET | Method::HEAD),
             None => fields.is_own_route,
         };
+        let ended_by = ending.and_then(|ending| ending.as_ref().err());
+        let objections =
+            fields.waived.iter().chain(ended_by.filter(|last| !last.code.is_failure()));
         let duration = self.started.elapsed();
         let now = Timestamp::now();
         let line = Line {
@@ -222,6 +247,14 @@ impl Drop for Entry {
             media_type: fields.media_type.as_ref(),
             sha256: fields.sha256,
             duration_ms: duration.as_micros() as f64 / 1000.0,
+            objections: objections.map(|refusal| refusal.code.as_str()).collect(),
+            redirects: fields.redirects.iter().map(Origin::to_string).collect(),
+            file_size: fields.file_size.filter(|&size| size != fields.bytes),
+            protocol: fields
+                .target
+                .as_ref()
+                .and_then(|url| Protocol::of(&self.method, url))
+                .map(Protocol::as_str),
         };
 
         let observer = &self.observer;
@@ -240,8 +273,16 @@ impl Drop for Entry {
             }
             buffer.push(b'\n');
         });
-        if let Some(refusal) = refusal.filter(|_| observer.prints_refusals()) {
-            notice(format_args!("{outcome} {}: {refusal}. {}", line.request(), refusal.hint));
+        if refusal.is_some() && observer.audience == Audience::Wrapper {
+            let kind = (&self.method, fields.target.as_ref().map(|url| &url.origin), line.protocol);
+            let last = ended_by
+                .map(|last| (if last.code.is_failure() { "failed" } else { "refused" }, last));
+            let mut notices = lock(&observer.refusals);
+            for (outcome, refusal) in
+                fields.waived.iter().map(|waived| ("would_refuse", waived)).chain(last)
+            {
+                notices.record(outcome, &line.request(), (kind, fields.redirects.last()), refusal);
+            }
         }
     }
 }

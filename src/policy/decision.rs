@@ -8,8 +8,8 @@ use http::Method;
 use percent_encoding::percent_decode_str;
 
 use super::host::Reach;
-use super::{Action, Credential, Host, Mode, Origin, Rule, Scheme, Size, Target};
-use crate::refusal::{Code, Refusal};
+use super::{Action, Credential, Host, Mode, Origin, Rule, Scheme, Size, Target, objection, path};
+use crate::refusal::Refusal;
 
 /// The rules in order, indexed by host so that a request's cost does not grow with their number.
 #[derive(Debug, PartialEq)]
@@ -30,13 +30,20 @@ pub enum Purpose {
     PeerFile,
 }
 
-#[derive(Debug)]
+/// What makes a GET or HEAD more than a request for a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    Body,
+    WebSocket,
+}
+
+#[derive(Clone, Debug)]
 pub struct Decision {
     pub rule: Arc<Rule>,
     /// What is done with the request, which in report mode need not be the rule's own action.
     pub action: Action,
-    /// `Ok(Some(_))` is what report mode let through.
-    pub verdict: Result<Option<Refusal>, Refusal>,
+    /// `Ok` holds the objections that report mode waived.
+    pub verdict: Result<Vec<Refusal>, Refusal>,
 }
 
 impl Policy {
@@ -70,8 +77,13 @@ impl Policy {
         sizes.fold(self.fallback.settings.max_size, Size::max)
     }
 
-    pub fn rule_count(&self) -> usize {
-        self.rules.len()
+    pub fn rules(&self) -> &[Arc<Rule>] {
+        &self.rules
+    }
+
+    /// Whether a rule has this very host among its `hosts`.
+    pub fn names(&self, host: &Host) -> bool {
+        self.by_host.contains_key(host)
     }
 
     pub fn decide(
@@ -84,32 +96,45 @@ impl Policy {
         let candidates = self.candidates(&target.origin);
         // Origins decode paths, so rules match what the origin will see.
         let path: Cow<[u8]> = percent_decode_str(target.path()).into();
-        let mut eligible =
-            candidates.iter().filter(|rule| purpose == Purpose::Service || !rule.is_service());
+        let eligible = candidates.into_iter().filter(|rule| {
+            (purpose == Purpose::Service || !rule.is_service())
+                && rule.selects_client(client)
+                && rule.selects_method(method)
+        });
+        let mut has_path_mattered = false;
         let selected = eligible
-            .find(|rule| rule.selects_client(client) && rule.selects_request(method, &path));
-        let rule = selected.copied().unwrap_or(&self.fallback);
+            .inspect(|rule| has_path_mattered |= !rule.paths.is_empty())
+            .find(|rule| rule.selects_path(&path));
+        let rule = selected.unwrap_or(&self.fallback);
 
-        let is_read = matches!(*method, Method::GET | Method::HEAD);
+        let (is_read, is_own) =
+            (matches!(*method, Method::GET | Method::HEAD), purpose == Purpose::Service);
         let (action, objection) = match rule.settings.action {
-            Action::Deny => (Action::Deny, Some(host_denied(rule, &target.origin))),
+            Action::Deny => {
+                (Action::Deny, Some(objection::host_denied(rule, target, method, purpose)))
+            }
             // A request that we can read is relayed; only a CONNECT becomes a tunnel.
-            _ if rule.is_service() && purpose == Purpose::Service => (Action::Api, None),
-            _ if is_read => (Action::Fetch, None),
-            _ => (Action::Fetch, Some(method_not_allowed(target, method, purpose))),
+            _ if rule.is_service() && is_own => (Action::Api, None),
+            Action::Browse if is_own && !rule.settings.needs_whole_file() => (Action::Browse, None),
+            _ => (Action::Fetch, None),
         };
-        let has_path_rule = candidates.iter().any(|rule| !rule.paths.is_empty());
+        let objection = objection.or_else(|| {
+            let is_due = !is_read && action != Action::Api;
+            is_due.then(|| objection::method_not_allowed(rule, target, method, purpose))
+        });
         let shape = || {
-            check_origin(rule, &target.origin)?;
-            if has_path_rule { check_path(target.path(), &path) } else { Ok(()) }
+            objection::check_origin(rule, &target.origin, purpose)?;
+            match has_path_mattered && path::is_ambiguous(target.path(), &path) {
+                true => Err(objection::ambiguous_path()),
+                false => Ok(()),
+            }
         };
-        let may_report =
-            rule.settings.mode == Mode::Report && (is_read || purpose == Purpose::Service);
+        let may_report = rule.settings.mode == Mode::Report && (is_read || is_own);
         let (action, verdict) = match objection {
-            None => (action, shape().map(|()| None)),
+            None => (action, shape().map(|()| Vec::new())),
             Some(objection) if may_report => {
                 let action = if is_read { Action::Fetch } else { Action::Api };
-                (action, shape().map(|()| Some(objection)))
+                (action, shape().map(|()| vec![objection]))
             }
             Some(objection) if action == Action::Deny => (action, Err(objection)),
             Some(objection) => (action, shape().and(Err(objection))),
@@ -124,7 +149,7 @@ impl Policy {
         (rule.settings.action == Action::Tunnel).then(|| Decision {
             rule: rule.clone(),
             action: Action::Tunnel,
-            verdict: check_origin(rule, origin).map(|()| None),
+            verdict: objection::check_origin(rule, origin, Purpose::Service).map(|()| Vec::new()),
         })
     }
 
@@ -142,77 +167,25 @@ impl Policy {
 }
 
 impl Decision {
+    /// The decision for the same request, given that it comes with `extra`.
+    pub fn with(self, extra: Extra, origin: &Origin, purpose: Purpose) -> Self {
+        let needed = match (self.action, extra) {
+            (Action::Fetch, Extra::Body) => Action::Browse,
+            (Action::Fetch | Action::Browse, Extra::WebSocket) => Action::Api,
+            _ => return self,
+        };
+        let objection = objection::not_a_download(&self.rule, origin, extra, purpose);
+        if self.rule.settings.mode == Mode::Report && purpose == Purpose::Service {
+            let verdict = self.verdict.map(|waived| [waived, vec![objection]].concat());
+            return Self { action: needed, verdict, ..self };
+        }
+        Self { verdict: self.verdict.and(Err(objection)), ..self }
+    }
+
     /// The rule's credential, which goes only over https and never with what report mode let by.
     pub fn credential(&self, origin: &Origin) -> Option<&Credential> {
-        let is_due = origin.scheme == Scheme::Https && matches!(self.verdict, Ok(None));
+        let is_due =
+            origin.scheme == Scheme::Https && self.verdict.as_ref().is_ok_and(Vec::is_empty);
         self.rule.credential.as_ref().filter(|_| is_due)
     }
-}
-
-fn check_origin(rule: &Rule, origin: &Origin) -> Result<(), Refusal> {
-    if origin.scheme == Scheme::Http && !rule.settings.allow_http {
-        let remedy = rule.remedy(origin, "allow_http = true");
-        let mut hint = format!("Use https, or {remedy}.");
-        if origin.host.is_loopback() {
-            hint += &format!(" For a local service of the agent's own, pass --allow {origin}.");
-        }
-        return Err(
-            Refusal::new(Code::SchemeNotAllowed, format!("{origin} is not https")).hint(hint)
-        );
-    }
-    if !rule.permits_port(origin) {
-        let Origin { host, port, .. } = origin;
-        let remedy = rule.port_remedy(origin);
-        let message = format!("port {port} of {host} is not allowed");
-        return Err(
-            Refusal::new(Code::PortNotAllowed, message).hint(format!("To allow it, {remedy}."))
-        );
-    }
-    Ok(())
-}
-
-/// Refuses a path that an origin might read as another one than the rules did.
-fn check_path(raw: &str, decoded: &[u8]) -> Result<(), Refusal> {
-    let is_slash = |byte: &u8| *byte == b'/';
-    let is_ambiguous = decoded.split(is_slash).any(|segment| matches!(segment, b"." | b".."))
-        || decoded.iter().any(|byte| b"\\;\0".contains(byte))
-        || raw.contains("//")
-        || decoded.split(is_slash).count() != raw.split('/').count();
-    if is_ambiguous {
-        let message = "the path holds a dot segment, backslash, //, ; or encoded slash";
-        let hint = "This host has a rule with paths, so write the path in its plain form.";
-        return Err(Refusal::new(Code::InvalidUrl, message).hint(hint));
-    }
-    Ok(())
-}
-
-fn host_denied(rule: &Rule, origin: &Origin) -> Refusal {
-    let mut hint = format!(
-        "To allow it, add a [[rule]] with hosts = [\"{}\"] and action = \"fetch\"",
-        origin.authority()
-    );
-    match &rule.name {
-        Some(name) => hint += &format!(" above the rule {name:?}."),
-        None => hint.push('.'),
-    }
-    Refusal::new(Code::HostDenied, format!("the policy denies {}", origin.host)).hint(hint)
-}
-
-fn method_not_allowed(target: &Target, method: &Method, purpose: Purpose) -> Refusal {
-    let authority = target.origin.authority();
-    let message = format!(
-        "{:.32} to {authority} is not allowed: files are fetched with GET or HEAD",
-        method.as_str()
-    );
-    let hint = match purpose {
-        Purpose::PeerFile => {
-            "Only a download can carry an expectation: drop the Fetchgate-* headers.".to_owned()
-        }
-        Purpose::Service => format!(
-            "If it is a service that the agent calls, pass --tunnel {authority}, or put first a [[rule]] \
-             with hosts = [\"{authority}\"], methods = [\"{:.32}\"] and action = \"api\".",
-            method.as_str()
-        ),
-    };
-    Refusal::new(Code::MethodNotAllowed, message).hint(hint)
 }

@@ -100,6 +100,17 @@ impl HostPattern {
         self.port.is_none_or(|own| own == port) && self.covers(host)
     }
 
+    /// Whether this matches every host and port that `other` does.
+    pub(super) fn covers_pattern(&self, other: &Self) -> bool {
+        let covers_hosts = match (&self.reach, &other.reach) {
+            (Reach::Any, _) => true,
+            (_, Reach::Exactly(host)) => self.covers(host),
+            (Reach::Below(a), Reach::Below(b)) => a == b || self.covers(&Host::Name(b.clone())),
+            _ => false,
+        };
+        covers_hosts && (self.port.is_none() || self.port == other.port)
+    }
+
     /// Whether some host and port match both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
         let hosts_overlap = match (&self.reach, &other.reach) {

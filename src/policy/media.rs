@@ -175,6 +175,11 @@ impl TypeSet {
         Self(vec![MediaType("*/*".into())])
     }
 
+    /// Whether it admits every type.
+    pub fn is_open(&self) -> bool {
+        self.0.iter().any(|range| range.as_str() == "*/*")
+    }
+
     pub fn contains(&self, media_type: &MediaType) -> bool {
         self.0.iter().any(|range| range.covers(media_type))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 
-use super::{HostPattern, Origin, Size, TypeSet};
+use super::{HostPattern, Origin, PathPattern, Size, TypeSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -14,7 +14,7 @@ pub struct Rule {
     pub hosts: Vec<HostPattern>,
     /// For these three, an empty list selects everything.
     pub methods: Vec<Method>,
-    pub paths: Vec<String>,
+    pub paths: Vec<PathPattern>,
     pub clients: Vec<String>,
     pub credential: Option<Credential>,
     pub forward_authorization: bool,
@@ -50,6 +50,7 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Fetch,
+    Browse,
     Api,
     Tunnel,
     Deny,
@@ -95,58 +96,21 @@ impl Rule {
         share_host && share_client
     }
 
-    /// The narrowest edit that gives requests for `origin` the `setting`, as a clause for a hint.
-    pub fn remedy(&self, origin: &Origin, setting: &str) -> String {
-        let add = format!("add a [[rule]] with hosts = [\"{}\"]", origin.authority());
-        match (self.name_in_file(), self.settings.action) {
-            (Some(name), _) => format!("set {setting} in the rule {name:?}"),
-            (None, Action::Tunnel) if self.name.is_some() => {
-                format!("{add}, action = \"tunnel\" and {setting}")
-            }
-            // A new rule would inherit the action, so a peer's file would skip it.
-            (None, Action::Api | Action::Tunnel) => format!("set {setting} under [policy]"),
-            (None, _) => format!("{add} and {setting}"),
-        }
-    }
-
-    /// The same for `origin`'s port, which is opened for its host alone where that can be said.
-    pub(super) fn port_remedy(&self, origin: &Origin) -> String {
-        let Origin { host, port, .. } = origin;
-        match self.name_in_file() {
-            Some(name) if self.hosts != [HostPattern::ANY] => {
-                format!("add \"{host}:{port}\" to hosts in the rule {name:?}")
-            }
-            None if !self.is_service() => {
-                format!("add a [[rule]] with hosts = [\"{host}:{port}\"]")
-            }
-            _ => {
-                let ports = [&self.settings.ports[..], &[*port]].concat();
-                self.remedy(origin, &format!("ports = {ports:?}"))
-            }
-        }
-    }
-
     pub(super) fn is_service(&self) -> bool {
         matches!(self.settings.action, Action::Api | Action::Tunnel)
-    }
-
-    /// A rule that a flag made is named after the flag, and has no table to edit.
-    fn name_in_file(&self) -> Option<&str> {
-        self.name.as_deref().filter(|name| !name.starts_with("--"))
     }
 
     pub(super) fn selects_client(&self, client: Option<&str>) -> bool {
         self.clients.is_empty() || self.clients.iter().any(|name| Some(&**name) == client)
     }
 
-    /// `path` is already decoded. A prefix matches only at a segment boundary.
-    pub(super) fn selects_request(&self, method: &Method, path: &[u8]) -> bool {
-        let is_under = |prefix: &String| {
-            let rest = path.strip_prefix(prefix.trim_end_matches('/').as_bytes());
-            rest.is_some_and(|rest| rest.first().is_none_or(|&next| next == b'/'))
-        };
-        (self.methods.is_empty() || self.methods.contains(method))
-            && (self.paths.is_empty() || self.paths.iter().any(is_under))
+    pub(super) fn selects_method(&self, method: &Method) -> bool {
+        self.methods.is_empty() || self.methods.contains(method)
+    }
+
+    /// `path` is already decoded.
+    pub(super) fn selects_path(&self, path: &[u8]) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(path))
     }
 
     pub(super) fn permits_port(&self, origin: &Origin) -> bool {
@@ -154,6 +118,13 @@ impl Rule {
         self.settings.ports.contains(&origin.port)
             || (self.settings.allow_http && origin.port == 80)
             || self.hosts.iter().any(names_port)
+    }
+}
+
+impl Settings {
+    /// Whether a check has to see a file from its first byte to its last.
+    pub fn needs_whole_file(&self) -> bool {
+        self.require_digest || !self.types.is_open()
     }
 }
 
@@ -180,11 +151,12 @@ impl Default for Settings {
 }
 
 impl Action {
-    pub const ALL: [Self; 4] = [Self::Fetch, Self::Api, Self::Tunnel, Self::Deny];
+    pub const ALL: [Self; 5] = [Self::Fetch, Self::Browse, Self::Api, Self::Tunnel, Self::Deny];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Fetch => "fetch",
+            Self::Browse => "browse",
             Self::Api => "api",
             Self::Tunnel => "tunnel",
             Self::Deny => "deny",

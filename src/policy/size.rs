@@ -15,10 +15,10 @@ impl Size {
         Self(count << 20)
     }
 
-    /// The next whole MiB, or KiB below one: a limit to suggest for a file of this size.
-    pub fn rounded_up(self) -> Self {
-        let unit = if self > Self::mib(1) { 1 << 20 } else { 1 << 10 };
-        Self(self.0.div_ceil(unit).saturating_mul(unit))
+    /// A limit to suggest for a file of this size: a power of two, with room for the next file.
+    pub fn with_headroom(self) -> Self {
+        let wanted = self.0.saturating_add(self.0 / 4).max(1 << 10);
+        Self(wanted.checked_next_power_of_two().unwrap_or(u64::MAX).min(MAX as u64))
     }
 }
 

@@ -6,6 +6,7 @@ mod expectations;
 mod expiry;
 mod hosts;
 mod media;
+mod paths;
 mod targets;
 
 use proptest::test_runner::{Config, RngSeed};

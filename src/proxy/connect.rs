@@ -1,8 +1,11 @@
 //! CONNECT and the transparent port: a connection becomes a tunnel, or is intercepted.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -15,10 +18,10 @@ use tracing::debug;
 
 use super::hello::{self, Opening};
 use super::splice::{IdleTimer, splice};
-use super::{Channel, Generation, Proxy, TrustFile, caller, host_mismatch};
+use super::{Channel, Generation, Proxy, caller, host_mismatch};
 use crate::budget::Turn;
 use crate::http::{Payload, Reply, Server, Socket, Upload, Wire};
-use crate::observe::{Audit, notice};
+use crate::observe::Audit;
 use crate::policy::{Expectation, Host, Origin, Rule, Scheme};
 use crate::refusal::{Code, Refusal};
 
@@ -26,7 +29,8 @@ use crate::refusal::{Code, Refusal};
 struct Tunnel {
     wire: Wire,
     rule: Arc<Rule>,
-    address: std::net::IpAddr,
+    /// `None` if the upstream proxy chose it.
+    address: Option<IpAddr>,
     audit: Audit,
 }
 
@@ -55,23 +59,28 @@ impl Proxy {
         let origin = Origin::parse(Scheme::Https, authority)?;
         let tunnel = self.try_tunnel(&origin, &channel, &generation, audit).await?;
         let (proxy, upgrade) = (self.clone(), hyper::upgrade::on(&mut request));
-        match tunnel {
-            Some(tunnel) => tokio::spawn(async move {
-                proxy.tunnel(take_back(upgrade).await?, tunnel, origin, channel).await;
-                Some(())
-            }),
-            None => tokio::spawn(async move {
-                proxy.intercept(take_back(upgrade).await?, origin, channel).await
-            }),
-        };
+        // Some clients resolve a name themselves, connect to its address, and name it only in TLS.
+        let policy = &generation.gateway.config().policy;
+        let may_be_named = matches!(origin.host, Host::Ip(_)) && !policy.names(&origin.host);
+        tokio::spawn(async move {
+            let (mut socket, mut tunnel) = (take_back(upgrade).await?, tunnel);
+            if may_be_named
+                && let Some(host) = Box::pin(server_name(&mut socket, tunnel.as_mut())).await?
+            {
+                tunnel.inspect(|unused| unused.audit.skip());
+                return Box::pin(proxy.serve_by_name(socket, Origin { host, ..origin }, channel))
+                    .await;
+            }
+            proxy.serve_opened(socket, tunnel, origin, channel).await
+        });
         Ok(Response::new(Payload::Handover))
     }
 
     /// Serves a connection that a firewall redirected. Only the server name says where it goes.
     pub async fn serve_transparent(self: Arc<Self>, mut socket: Socket) {
         let Some(opening) = in_time(hello::peek(&mut socket)).await else { return };
-        let audit = Audit::begin(&self.server.observer, Method::CONNECT);
         let Opening::Tls(Some(host)) = opening else {
+            let audit = Audit::begin(&self.server.observer, Method::CONNECT);
             let refusal = Refusal::new(
                 Code::InvalidRequest,
                 "the transparent port takes only TLS with a server name",
@@ -80,19 +89,43 @@ impl Proxy {
             return hello::turn_away(&mut socket, &opening, &refusal, &audit).await;
         };
         let origin = Origin { scheme: Scheme::Https, host, port: Scheme::Https.default_port() };
-        let mut channel = Channel::new(&socket);
+        let channel = Channel::new(&socket);
+        self.serve_by_name(socket, origin, channel).await;
+    }
+
+    /// Serves a connection whose ClientHello has named its origin.
+    async fn serve_by_name(
+        self: Arc<Self>,
+        socket: Socket,
+        origin: Origin,
+        mut channel: Channel,
+    ) -> Option<()> {
+        let audit = Audit::begin(&self.server.observer, Method::CONNECT);
         let tunnel = self.try_tunnel(&origin, &channel, &self.generation(), audit.clone()).await;
-        match tunnel {
-            Ok(Some(tunnel)) => {
-                drop(audit);
-                self.tunnel(socket, tunnel, origin, channel).await;
-            }
+        let tunnel = tunnel.unwrap_or_else(|refusal| {
             // With no CONNECT to refuse, the reason has to be given inside TLS.
-            not_tunnelled => {
-                audit.skip();
-                channel.objection = not_tunnelled.err().or(channel.objection);
-                self.intercept(socket, origin, channel).await;
-            }
+            audit.skip();
+            channel.objection = Some(refusal);
+            None
+        });
+        drop(audit);
+        self.serve_opened(socket, tunnel, origin, channel).await
+    }
+
+    /// Each is boxed, so that a connection carries the room for only one of them.
+    fn serve_opened(
+        self: Arc<Self>,
+        socket: Socket,
+        tunnel: Option<Tunnel>,
+        origin: Origin,
+        channel: Channel,
+    ) -> BoxFuture<'static, Option<()>> {
+        match tunnel {
+            Some(tunnel) => Box::pin(async move {
+                self.tunnel(socket, tunnel, origin, channel).await;
+                Some(())
+            }),
+            None => Box::pin(self.intercept(socket, origin, channel)),
         }
     }
 
@@ -122,9 +155,8 @@ impl Proxy {
         };
         audit.decided(&decision)?;
         self.admit(channel, client, generation)?;
-        let (wire, address) =
-            upstream.open(&upstream.resolve(&decision.rule, origin).await?).await?;
-        let address = address.socket().ip();
+        let (wire, route) = upstream.open(&upstream.resolve(&decision.rule, origin).await?).await?;
+        let address = route.address();
         audit.address(address);
         Ok(Some(Tunnel { wire, rule: decision.rule, address, audit }))
     }
@@ -133,22 +165,15 @@ impl Proxy {
         let Tunnel { mut wire, rule, address, audit } = tunnel;
         let idle = IdleTimer::new();
         let named = origin.clone();
-        let revoked =
-            self.revocation(&channel.caller, &origin, Some(address), move |policy, client| {
-                policy.decide_tunnel(&named, client)
-            });
+        let revoked = self.revocation(&channel.caller, &origin, address, move |policy, client| {
+            policy.decide_tunnel(&named, client)
+        });
         let needs_hello = matches!(origin.host, Host::Name(_)) && !rule.settings.allow_http;
         let run = async {
             let opening = if needs_hello {
                 in_time(Box::pin(hello::peek(&mut socket))).await?
             } else {
-                // In some protocols the server speaks first.
-                let is_client_first = tokio::select! { biased; _ = socket.fill_buf() => true, _ = wire.fill_buf() => false };
-                if is_client_first {
-                    Box::pin(hello::peek(&mut socket)).await.ok()?
-                } else {
-                    Opening::Other
-                }
+                Box::pin(first_opening(&mut socket, &mut wire)).await.ok()?
             };
             let is_true = match &opening {
                 Opening::Tls(Some(name)) => *name == origin.host,
@@ -183,7 +208,8 @@ impl Proxy {
         mut channel: Channel,
     ) -> Option<()> {
         let activity = socket.activity();
-        let serving = if in_time(hello::is_tls(&mut socket)).await? {
+        let requests = self.requests.load(Relaxed);
+        if in_time(hello::is_tls(&mut socket)).await? {
             let handshake = Box::pin(timeout(
                 Server::HEAD_TIMEOUT,
                 self.handshake(socket, &origin, &mut channel),
@@ -193,15 +219,18 @@ impl Proxy {
                 .inspect_err(|_| debug!(%origin, "a client took too long over TLS"))
                 .ok()??;
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            channel.inside = Some(origin);
-            self.serve_http(stream, activity, is_h2, channel)
+            channel.inside = Some(origin.clone());
+            self.clone().serve_http(stream, activity, is_h2, channel).await;
+            // A client may open a spare connection, but then its request goes out on another.
+            if self.requests.load(Relaxed) == requests {
+                self.report_unused(&origin);
+            }
         } else {
             let is_h2 = socket.fill_buf().await.ok()?.starts_with(b"PRI * ");
             origin.scheme = Scheme::Http;
             channel.inside = Some(origin);
-            self.serve_http(socket, activity, is_h2, channel)
-        };
-        serving.await;
+            self.serve_http(socket, activity, is_h2, channel).await;
+        }
         Some(())
     }
 
@@ -232,28 +261,27 @@ impl Proxy {
             .inspect_err(|error| self.report_handshake(origin, channel, error))
             .ok()
     }
+}
 
-    /// A client that does not trust us says only "certificate verify failed", and some just hang up.
-    fn report_handshake(&self, origin: &Origin, channel: &Channel, error: &io::Error) {
-        let generation = self.generation();
-        let host = &origin.host;
-        let message = format!(
-            "a client broke off TLS for {host} ({error}), most likely because it rejected fetchgate's certificate"
-        );
-        let hint = format!(
-            "Have it trust {}: `fetchgate run` and `fetchgate env` set the variables for that. \
-             If it pins certificates, pass --tunnel {}.",
-            generation.trust.path(TrustFile::Bundle).display(),
-            origin.authority()
-        );
-        let audit = Audit::begin(&self.server.observer, Method::CONNECT);
-        audit.target(&origin.clone().root());
-        audit.client(channel.caller.identify(generation.gateway.config()).unwrap_or_default());
-        if !self.server.observer.prints_refusals() {
-            notice(format_args!("{message}. {hint}"));
+/// The name in the client's ClientHello, if it sends one. The outer `None` is for a client that fails.
+async fn server_name(socket: &mut Socket, tunnel: Option<&mut Tunnel>) -> Option<Option<Host>> {
+    let opening = match tunnel {
+        Some(Tunnel { wire, rule, .. }) => {
+            timeout(rule.settings.idle_timeout, first_opening(socket, wire)).await.ok()?.ok()?
         }
-        audit.end(Err(&Refusal::new(Code::TlsError, message).hint(hint)));
-    }
+        None => in_time(hello::peek(socket)).await?,
+    };
+    Some(match opening {
+        Opening::Tls(name) => name.filter(|name| matches!(name, Host::Name(_))),
+        Opening::Other => None,
+    })
+}
+
+/// In some protocols the server speaks first.
+async fn first_opening(socket: &mut Socket, wire: &mut Wire) -> io::Result<Opening> {
+    let is_client_first =
+        tokio::select! { biased; _ = socket.fill_buf() => true, _ = wire.fill_buf() => false };
+    if is_client_first { hello::peek(socket).await } else { Ok(Opening::Other) }
 }
 
 /// Waits for a client's first bytes. `None` if it fails or dawdles, which no audit line explains.

@@ -1,41 +1,43 @@
-//! The `api` action: any method, streamed both ways, with the rule's credential.
+//! The `api` and `browse` actions: streamed both ways as written, with the rule's credential.
 
-use futures_util::{StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HeaderMap, HeaderValue, TE, UPGRADE};
-use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, BodyStream};
-use hyper::body::Body;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use super::Proxy;
-use super::caller::Caller;
+use super::browse::Tally;
 use super::sending::Sending;
 use super::splice::{IdleTimer, splice};
+use super::{Exchange, Proxy, is_websocket};
 use crate::fetch::Fetcher;
 use crate::http::{Payload, Reply, Upload, headers};
 use crate::observe::Audit;
-use crate::policy::{Action, Decision, Purpose, Target};
+use crate::policy::{Action, Origin, Purpose};
 use crate::refusal::{Code, Refusal};
-use crate::upstream::{Outgoing, broken};
+use crate::upstream::{Closure, OriginBody, Outgoing, broken};
 
 impl Proxy {
     pub(super) async fn relay(
         &self,
         mut request: Request<Upload>,
-        target: Target,
-        caller: &Caller,
-        decision: Decision,
+        exchange: Exchange<'_>,
         fetcher: &Fetcher,
-        audit: Audit,
     ) -> Result<Reply, Refusal> {
-        // Any other upgrade, such as h2c, would carry requests that no rule has seen.
-        let is_websocket = headers::has_word(request.headers(), &UPGRADE, "websocket");
+        let Exchange { target, client, decision, audit, .. } = &exchange;
+        let is_websocket = is_websocket(&request);
         let client_upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
-        let (mut head, upload) = request.into_parts();
+        let (mut head, mut upload) = request.into_parts();
+        // Some clients end a GET in a frame of its own, and some origins refuse a chunked one.
+        let has_body =
+            !upload.is_end_stream() && (!head.method.is_safe() || !upload.is_empty().await);
         prepare(&mut head.headers, &upload, is_websocket);
         // TRACE would echo the credential to the caller.
         if let Some(credential) =
@@ -46,19 +48,11 @@ impl Proxy {
 
         let (idle, upload_cut) = (IdleTimer::new(), CancellationToken::new());
         let stop = |address| {
-            let silence = idle.clone().expired(decision.rule.clone(), target.origin.clone());
-            let (url, method) = (target.clone(), head.method.clone());
-            let revoked =
-                self.revocation(caller, &target.origin, address, move |policy, client| {
-                    let decision = policy.decide(&url, &method, client, Purpose::Service);
-                    (decision.action == Action::Api || decision.verdict.is_err())
-                        .then_some(decision)
-                });
+            let ended = self.stream_end(&exchange, &idle, address);
             let (upload_cut, audit) = (upload_cut.clone(), audit.clone());
             async move {
                 tokio::select! {
-                    refusal = silence => refusal,
-                    refusal = revoked => refusal,
+                    refusal = ended => refusal,
                     () = upload_cut.cancelled() => {
                         audit.abandoned();
                         Refusal::new(Code::InvalidRequest, "the request's body is cut short")
@@ -66,15 +60,15 @@ impl Proxy {
                 }
             }
         };
-        let sending = (!upload.is_end_stream())
-            .then(|| Sending::new(upload, idle.clone(), upload_cut.clone()));
+        let sending = has_body.then(|| Sending::new(upload, idle.clone(), upload_cut.clone()));
         let (body, guard) = sending.map(|(body, guard)| (body.boxed_unsync(), guard)).unzip();
         let destination = fetcher.upstream.resolve(&decision.rule, &target.origin).await?;
         let outgoing = Outgoing {
             method: &head.method,
-            target: &target,
+            target,
             headers: &head.headers,
-            body,
+            client: *client,
+            purpose: Purpose::Service,
             timeout: None,
             is_bulk: false,
         };
@@ -82,22 +76,30 @@ impl Proxy {
             // A cut upload also fails the exchange, which would be taken for the origin's fault.
             biased;
             refusal = stop(None) => return Err(refusal),
-            response = fetcher.upstream.send(&destination, outgoing, &audit) => response?,
+            response = fetcher.upstream.send(&destination, outgoing, body, audit) => response?,
         };
         idle.reset();
 
-        let address = Some(response.body().address());
+        let address = response.body().address();
         if let Some(guard) = guard {
             guard.until(stop(address));
         }
-        let stop = Box::pin(stop(address));
+        let mut stop = Box::pin(stop(address));
         let origin_upgrade = hyper::upgrade::on(&mut response);
-        let (mut answer, body) = response.into_parts();
+        let (mut answer, mut body) = response.into_parts();
+        let tally = match decision.action {
+            Action::Browse => tokio::select! {
+                biased;
+                tally = Tally::begin(&answer, &mut body, &target.origin, decision, audit) => Some(tally?),
+                refusal = &mut stop => return Err(refusal),
+            },
+            _ => None,
+        };
         strip(&mut answer.headers, &body);
         let payload = match (answer.status, client_upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client_upgrade)) => {
                 ask_upgrade(&mut answer.headers);
-                tokio::spawn(websocket(client_upgrade, origin_upgrade, stop, idle, audit));
+                tokio::spawn(websocket(client_upgrade, origin_upgrade, stop, idle, audit.clone()));
                 Payload::Handover
             }
             // The client asked for no upgrade, so it cannot take a 101. And it would read an
@@ -113,20 +115,62 @@ impl Proxy {
             }
             _ if body.is_end_stream() => Payload::EMPTY,
             _ => {
-                let frames = TryStreamExt::map_err(BodyStream::new(body), move |error| {
-                    broken(&target.origin, &error)
-                });
-                let frames = frames.map_ok(move |mut frame| {
-                    idle.reset();
-                    frame.trailers_mut().map(headers::strip_hop);
-                    frame
-                });
-                Payload::Stream { frames: frames.boxed(), stop }
+                let passes_close = tally.is_some() && head.version == Version::HTTP_11;
+                let source =
+                    Source { body, origin: target.origin.clone(), idle, tally, passes_close };
+                Payload::Stream { frames: source.into_frames(), stop }
             }
         };
         let mut reply = Response::new(payload);
         (*reply.status_mut(), *reply.headers_mut()) = (answer.status, answer.headers);
         Ok(reply)
+    }
+}
+
+/// An answer's body, on its way to the client.
+struct Source {
+    body: OriginBody,
+    origin: Origin,
+    idle: IdleTimer,
+    tally: Option<Tally>,
+    /// Whether the client's framing would show a cut, and it should see one as it would directly.
+    passes_close: bool,
+}
+
+impl Source {
+    fn into_frames(self) -> BoxStream<'static, Result<Frame<Bytes>, Refusal>> {
+        stream::try_unfold(self, async |mut source| {
+            Ok(source.next().await?.map(|frame| (frame, source)))
+        })
+        .boxed()
+    }
+
+    async fn next(&mut self) -> Result<Option<Frame<Bytes>>, Refusal> {
+        let Some(frame) = self.body.frame().await else {
+            return self.tally.as_mut().map_or(Ok(()), Tally::end).map(|()| None);
+        };
+        let mut frame = frame.map_err(|error| self.refuse(&error))?;
+        self.idle.reset();
+        frame.trailers_mut().map(headers::strip_hop);
+        if let (Some(tally), Some(block)) = (&mut self.tally, frame.data_ref()) {
+            tally.count(block)?;
+        }
+        Ok(Some(frame))
+    }
+
+    fn refuse(&self, error: &hyper::Error) -> Refusal {
+        let refusal = broken(&self.origin, error);
+        match self.body.closure(error) {
+            Some(Closure::WithoutNotify) => refusal.hint(format!(
+                "The origin gives no length and does not end TLS properly, which looks like a cut. \
+                 To leave that to the program, pass --tunnel {}.",
+                self.origin.authority()
+            )),
+            Some(Closure::Early) => refusal
+                .hint("The origin hung up. Try again, or resume.")
+                .without_reset(self.passes_close),
+            None => refusal,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::Authority;
 use crate::observe::cannot;
+use crate::policy::Origin;
 use crate::upstream::Roots;
 
 #[derive(Clone, Copy)]
@@ -41,10 +42,27 @@ impl TrustFiles {
         })
     }
 
+    /// For a client that rejected the certificate for `origin`. Under `run`, the variables are set.
+    pub fn advice(&self, may_lack_variables: bool, origin: &Origin) -> String {
+        let start = match may_lack_variables {
+            true => format!(
+                "Have it trust {}: `fetchgate env` sets the variables for that. Some programs read none",
+                self.path(TrustFile::Bundle).display()
+            ),
+            false => "It reads none of the variables that name the CA".to_owned(),
+        };
+        format!(
+            "{start}, and must be given $SSL_CERT_FILE: apt with -o Acquire::https::CaInfo=FILE, \
+             DuckDB with SET ca_cert_file, aria2 with --ca-certificate, npm with --cafile, \
+             Chromium with certutil. If it pins certificates, pass --tunnel {}.",
+            origin.authority()
+        )
+    }
+
     pub fn publish(&self, authority: &Authority, roots: &Roots) -> io::Result<()> {
         let own = authority.chain();
         let all: Vec<_> =
-            own.iter().chain(roots.0.iter().filter(|root| !own.contains(root))).collect();
+            own.iter().chain(roots.iter().filter(|root| !own.contains(root))).collect();
         let wgetrc = format!("ca_certificate = {}\n", self.path(TrustFile::Bundle).display());
         let files = [
             (TrustFile::Bundle, to_pem(&all).into_bytes()),

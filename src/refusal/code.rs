@@ -67,6 +67,8 @@ codes! {
         "Name the same host and port in CONNECT, the TLS server name and the Host header.";
     RedirectRefused, "redirect_refused", FORBIDDEN, DENIED,
         "Use the file's final URL.";
+    EncodingRefused, "encoding_refused", FORBIDDEN, DENIED,
+        "Ask for the whole file.";
     TooLarge, "too_large", FORBIDDEN, Some("http_response_body_size"),
         "Raise max_size.";
     TypeNotAllowed, "type_not_allowed", FORBIDDEN, DENIED,
@@ -104,7 +106,7 @@ codes! {
     ConnectFailed, "connect_failed", BAD_GATEWAY, Some("destination_unavailable"),
         "Check that the origin is up. Behind a corporate proxy, set proxy under [upstream].";
     TlsError, "tls_error", BAD_GATEWAY, Some("tls_protocol_error"),
-        "If the origin uses a private CA, add its PEM file to extra_roots under [tls].";
+        "The origin's operator has to correct its TLS. No setting skips the checks.";
     UpstreamProtocol, "upstream_protocol", BAD_GATEWAY, Some("http_protocol_error"),
         "The origin's answer was broken or incomplete. No setting accepts it.";
     Timeout, "timeout", GATEWAY_TIMEOUT, Some("http_response_timeout"),

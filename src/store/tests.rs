@@ -47,13 +47,13 @@ impl Fixture {
         config.limits.memory = Size::mib(16);
         let (budget, objects) = (Budget::new(&config.limits), InMemory::new());
         let bucket = Arc::new(ThrottledStore::new(objects.clone(), ThrottleConfig::default()));
-        let store = Store::new(&config, &Roots(Vec::new()), &budget).unwrap();
+        let store = Store::new(&config, &Roots::default(), &budget).unwrap();
         Self { store, bucket, objects, config, budget, _folder: folder }
     }
 
     /// Another store on the same bucket.
     pub fn other_process(&self) -> Arc<Store> {
-        let backend = Backend::new(&self.config, &Roots(Vec::new()), &self.budget).unwrap();
+        let backend = Backend::new(&self.config, &Roots::default(), &self.budget).unwrap();
         Store::on(backend.with_bucket(self.bucket.clone()), &self.config)
     }
 

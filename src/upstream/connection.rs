@@ -2,17 +2,19 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::header::{COOKIE, HOST};
+use http::header::{COOKIE, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tracing::debug;
 
-use super::frames::{Backlog, FrameGuard};
+use super::frames::{FrameGuard, Seen};
+use super::replay::Replay;
 use super::{Outgoing, RequestBody, interim};
 use crate::budget::Claim;
 use crate::refusal::root_cause;
@@ -33,6 +35,7 @@ pub struct Protocol {
     pub version: HttpVersion,
     /// Each stream's, if the origin chooses HTTP/2.
     pub window: u32,
+    pub is_grpc: bool,
 }
 
 pub enum Connection {
@@ -44,35 +47,50 @@ pub enum Connection {
 /// What the requests on one HTTP/2 connection have in common.
 #[derive(Default)]
 pub struct Users {
-    pub backlog: Arc<Backlog>,
+    pub seen: Arc<Seen>,
 }
 
 pub struct SendError {
     pub cause: Box<dyn Error + Send + Sync>,
-    /// Nothing was written, and the body is back in the `Outgoing`.
-    pub is_unsent: bool,
+    /// Whether the origin is known not to have acted on the request.
+    pub is_unprocessed: bool,
 }
 
 impl Connection {
     /// `memory` grows with what an HTTP/2 origin makes us queue.
-    pub async fn start<S>(stream: S, is_h2: bool, window: u32, memory: Claim) -> hyper::Result<Self>
+    pub async fn start<S>(
+        stream: S,
+        is_h2: bool,
+        protocol: Protocol,
+        memory: Claim,
+    ) -> hyper::Result<Self>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
         if is_h2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             // The connection's window covers every stream's, so that one stalled reader stalls no other.
-            builder.initial_stream_window_size(window);
-            builder.initial_connection_window_size(window * MAX_STREAMS as u32);
+            builder.initial_stream_window_size(protocol.window);
+            builder.initial_connection_window_size(protocol.window * MAX_STREAMS as u32);
             builder.max_header_list_size(64 << 10);
+            let silence = if protocol.is_grpc { GRPC_PING_AFTER } else { PING_AFTER };
+            builder
+                .timer(TokioTimer::new())
+                .keep_alive_interval(silence)
+                .keep_alive_timeout(PING_TIMEOUT);
             let users = Arc::new(Users::default());
-            let guarded = FrameGuard::new(stream, users.backlog.clone(), memory);
+            let guarded = FrameGuard::new(stream, users.seen.clone(), memory);
             let (sender, connection) = builder.handshake(TokioIo::new(guarded)).await?;
             tokio::spawn(drive(connection));
             Ok(Self::Http2(sender, users))
         } else {
             let (sender, connection) = http1::Builder::new()
                 .max_buf_size(MAX_BUFFER)
+                // As curl does. The client gets a head that we write, so it sees none of these.
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .ignore_invalid_headers_in_responses(true)
+                .max_headers(MAX_HEADERS)
                 .handshake(TokioIo::new(stream))
                 .await?;
             tokio::spawn(drive(connection.with_upgrades()));
@@ -82,39 +100,42 @@ impl Connection {
 
     pub async fn send(
         &mut self,
-        outgoing: &mut Outgoing<'_>,
+        outgoing: &Outgoing<'_>,
+        body: Option<&Replay>,
     ) -> Result<Response<Incoming>, SendError> {
-        let had_body = outgoing.body.is_some();
+        // Only HTTP/2 has a way to disown a request that it has begun to receive.
+        let body = body.map(|body| body.attempt(matches!(self, Self::Http2(..))));
         let mut request = self
-            .request(outgoing)
-            .map_err(|error| SendError { cause: error.into(), is_unsent: false })?;
+            .request(outgoing, body)
+            .map_err(|error| SendError { cause: error.into(), is_unprocessed: false })?;
         let answer = match self {
             Self::Http1(sender) => {
                 let flood = interim::flood_in_http1(&mut request);
                 tokio::select! {
                     biased;
-                    cause = flood => return Err(SendError { cause: cause.into(), is_unsent: false }),
+                    cause = flood => return Err(SendError { cause: cause.into(), is_unprocessed: false }),
                     answer = sender.try_send_request(request) => answer,
                 }
             }
             Self::Http2(sender, _) => Box::pin(sender.try_send_request(request)).await,
         };
         answer.map_err(|mut error| {
-            let unsent = error.take_message();
-            let is_unsent = unsent.is_some();
-            outgoing.body = unsent.filter(|_| had_body).map(Request::into_body);
-            SendError { cause: error.into_error().into(), is_unsent }
+            let (is_unsent, error) = (error.take_message().is_some(), error.into_error());
+            SendError { is_unprocessed: is_unsent || is_disowned(&error), cause: error.into() }
         })
     }
 
-    /// Another handle on an HTTP/2 connection that has room for one more request.
+    /// Another handle on an HTTP/2 connection.
     pub fn share(&self) -> Option<Self> {
         match self {
-            Self::Http2(sender, users) if Arc::strong_count(users) <= MAX_STREAMS => {
-                Some(Self::Http2(sender.clone(), users.clone()))
-            }
-            _ => None,
+            Self::Http2(sender, users) => Some(Self::Http2(sender.clone(), users.clone())),
+            Self::Http1(_) => None,
         }
+    }
+
+    /// Whether the pool's handle may be shared with one more request.
+    pub fn has_room(&self) -> bool {
+        matches!(self, Self::Http2(_, users) if Arc::strong_count(users) <= users.seen.max_streams().min(MAX_STREAMS))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -124,17 +145,27 @@ impl Connection {
         }
     }
 
-    fn request(&self, outgoing: &mut Outgoing<'_>) -> http::Result<Request<RequestBody>> {
+    fn request(
+        &self,
+        outgoing: &Outgoing<'_>,
+        body: Option<RequestBody>,
+    ) -> http::Result<Request<RequestBody>> {
         let (origin, path) = (&outgoing.target.origin, outgoing.target.path_and_query.clone());
         let authority = origin.authority().to_string();
         let empty = || Empty::new().map_err(|never| match never {}).boxed_unsync();
-        let mut request = Request::new(outgoing.body.take().unwrap_or_else(empty));
+        let mut request = Request::new(body.unwrap_or_else(empty));
         *request.method_mut() = outgoing.method.clone();
         *request.headers_mut() = outgoing.headers.clone();
         *request.uri_mut() = match self {
             Self::Http1(_) => {
                 request.headers_mut().insert(HOST, HeaderValue::try_from(authority)?);
                 join_cookies(request.headers_mut())?;
+                // Without this, hyper takes a GET of unknown length to have no body.
+                if request.body().size_hint().exact().is_none() {
+                    request
+                        .headers_mut()
+                        .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+                }
                 Uri::from(path)
             }
             Self::Http2(..) => Uri::builder()
@@ -153,6 +184,14 @@ async fn drive(connection: impl Future<Output = hyper::Result<()>>) {
     }
 }
 
+/// RFC 9113, section 8.7. h2 reports a GOAWAY only to the streams above the last one that it names.
+fn is_disowned(error: &hyper::Error) -> bool {
+    error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
+        error.is_remote()
+            && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
+}
+
 /// HTTP/2 clients split `Cookie`, and HTTP/1 allows only one (RFC 9113, section 8.2.3).
 fn join_cookies(headers: &mut HeaderMap) -> http::Result<()> {
     let crumbs: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
@@ -168,5 +207,11 @@ const MAX_BUFFER: usize = 128 << 10;
 pub const LARGE_WINDOW: u32 = 1 << 20;
 /// The least that HTTP/2 starts with.
 pub const SMALL_WINDOW: u32 = 65_535;
-/// Below the 100 that origins allow, so that long streams never make a request queue.
+/// On one connection, unless the origin allows fewer.
 const MAX_STREAMS: usize = 64;
+const MAX_HEADERS: usize = 500;
+/// A NAT that has forgotten a connection tells neither end.
+const PING_AFTER: Duration = Duration::from_secs(10);
+/// By default, gRPC servers hang up on a client that pings more often than every five minutes.
+const GRPC_PING_AFTER: Duration = Duration::from_mins(6);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);

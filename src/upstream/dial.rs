@@ -1,69 +1,131 @@
-//! Opens TCP connections, to vetted addresses only.
+//! Opens TCP connections, by the routes that the router gave.
 
+use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use nix::errno::Errno;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tracing::debug;
 
+use super::Route;
 use crate::budget::Share;
 use crate::config::UpstreamProxy;
 use crate::http::Wire;
-use crate::policy::{Origin, Vetted};
+use crate::policy::{Host, Origin};
 use crate::refusal::{Code, Refusal};
 
-/// Tries the addresses with a head start each, alternating families (RFC 8305).
-pub async fn race(
-    origin: &Origin,
-    addresses: &[Vetted],
-    via: Option<&UpstreamProxy>,
-    buffers: &Share,
-) -> Result<(Wire, Vetted), Refusal> {
-    let mut waiting = interleaved(addresses).into_iter();
-    let mut attempts = FuturesUnordered::new();
-    let mut failure = Refusal::new(Code::ConnectFailed, format!("{} has no address", origin.host));
-    loop {
-        attempts.extend(
-            waiting
-                .next()
-                .map(|address| async move { (dial(address, via, buffers).await, address) }),
-        );
-        match timeout(HEAD_START, attempts.next()).await {
-            Ok(Some((Ok(wire), address))) => return Ok((wire, address)),
-            Ok(Some((Err(error), address))) => {
-                debug!(%origin, address = %address.socket(), %error, "cannot connect");
-                failure = refuse(origin, &error, via).address(address.socket().ip())
+pub struct Dialler<'a> {
+    pub origin: &'a Origin,
+    pub via: Option<&'a UpstreamProxy>,
+    pub buffers: Share,
+}
+
+impl Dialler<'_> {
+    /// Tries the routes with a head start each, alternating families. `late` ones join the race
+    /// as they come (RFC 8305).
+    pub async fn race(
+        &self,
+        routes: &[Route],
+        late: Option<BoxFuture<'_, Vec<Route>>>,
+    ) -> Result<(Wire, Route), Refusal> {
+        let mut waiting = interleaved(routes);
+        let mut late = late.map_or_else(Fuse::terminated, FutureExt::fuse);
+        let mut attempts = FuturesUnordered::new();
+        let mut failure =
+            Refusal::new(Code::ConnectFailed, format!("{} has no address", self.origin.host));
+        loop {
+            let next = waiting.pop_front();
+            attempts.extend(next.map(|route| async move { (self.dial(route).await, route) }));
+            tokio::select! {
+                biased;
+                Some((dialled, route)) = attempts.next() => match dialled {
+                    Ok(wire) => return Ok((wire, route)),
+                    Err(refusal) => {
+                        debug!(origin = %self.origin, ?route, %refusal, "cannot connect");
+                        failure = route.address().into_iter().fold(refusal, Refusal::address);
+                    }
+                },
+                more = &mut late, if !late.is_terminated() => {
+                    waiting = interleaved(&[&more, &*waiting.make_contiguous()].concat());
+                }
+                () = sleep(HEAD_START), if !waiting.is_empty() => {}
+                else => return Err(failure),
             }
-            Ok(None) => return Err(failure),
-            Err(_elapsed) => {}
         }
     }
-}
 
-async fn dial(address: Vetted, via: Option<&UpstreamProxy>, buffers: &Share) -> io::Result<Wire> {
-    let stream = match via {
-        #[expect(clippy::disallowed_methods, reason = "this is the dialler")]
-        None => TcpStream::connect(address.socket()).await?,
-        #[expect(clippy::disallowed_methods, reason = "the operator names the upstream proxy")]
-        Some(proxy) => TcpStream::connect((proxy.origin.host.bare(), proxy.origin.port)).await?,
-    };
-    stream.set_nodelay(true)?;
-    let mut wire = Wire::new(stream, buffers.clone());
-    if let Some(proxy) = via {
-        ask_proxy(&mut wire, address, proxy).await?;
+    async fn dial(&self, route: Route) -> Result<Wire, Refusal> {
+        let Origin { host, port, .. } = self.origin;
+        let (proxy, target) = match (route, self.via) {
+            (Route::Proxied(address), Some(proxy)) => (proxy, address.socket().to_string()),
+            (Route::ByName, Some(proxy)) => (proxy, format!("{host}:{port}")),
+            (Route::Direct(address), _) => {
+                #[expect(clippy::disallowed_methods, reason = "this is the dialler")]
+                let wire = self.wire(TcpStream::connect(address.socket()).await);
+                return wire.map_err(|error| self.refuse("", &error));
+            }
+            (_, None) => return Err(self.refuse(THROUGH, &io::Error::other("there is none"))),
+        };
+        let ask = async {
+            #[expect(clippy::disallowed_methods, reason = "the operator names the upstream proxy")]
+            let stream = TcpStream::connect((proxy.origin.host.bare(), proxy.origin.port)).await;
+            let mut wire = self.wire(stream)?;
+            Ok((ask_proxy(&mut wire, &target, proxy).await?, wire))
+        };
+        match ask.await {
+            Ok((200..=299, wire)) => Ok(wire),
+            Ok((status, _)) => Err(self.refused_by_proxy(status, route)),
+            Err(error) if is_out_of_descriptors(&error) => Err(out_of_descriptors()),
+            Err(error) => Err(self
+                .refuse(THROUGH, &error)
+                .hint("Check proxy under [upstream], and that it is up.")),
+        }
     }
-    Ok(wire)
+
+    fn wire(&self, stream: io::Result<TcpStream>) -> io::Result<Wire> {
+        let stream = stream?;
+        stream.set_nodelay(true)?;
+        Ok(Wire::new(stream, self.buffers.clone()))
+    }
+
+    fn refuse(&self, how: &str, error: &io::Error) -> Refusal {
+        if is_out_of_descriptors(error) {
+            return out_of_descriptors();
+        }
+        let authority = self.origin.authority();
+        Refusal::new(Code::ConnectFailed, format!("cannot connect to {authority}{how}: {error}"))
+    }
+
+    fn refused_by_proxy(&self, status: u16, route: Route) -> Refusal {
+        let host = &self.origin.host;
+        let inside = format!(
+            "If {host} is on this side of the proxy, add \"{host}\" to bypass under [upstream]."
+        );
+        let hint = match (status, route, host) {
+            (401 | 407, ..) => "Check username and password under [upstream].".to_owned(),
+            (400..=499, Route::Proxied(_), Host::Name(_)) => format!(
+                "{inside} If the proxy takes only names, set connect_by_name = true there. \
+                 Otherwise its own policy forbids this host or port."
+            ),
+            (400..=499, ..) => {
+                format!("{inside} Otherwise the proxy's own policy forbids this host or port.")
+            }
+            _ => format!("{inside} Otherwise check that the origin is up."),
+        };
+        let error = io::Error::other(format!("it answered with status {status}"));
+        self.refuse(THROUGH, &error).hint(hint).retryable(matches!(status, 408 | 429 | 500..))
+    }
 }
 
-/// The proxy is given the address, never the name, so that it cannot look the name up again.
-async fn ask_proxy(wire: &mut Wire, address: Vetted, proxy: &UpstreamProxy) -> io::Result<()> {
-    let address = address.socket();
-    let mut request = format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n");
+/// The status of the proxy's answer to a CONNECT.
+async fn ask_proxy(wire: &mut Wire, target: &str, proxy: &UpstreamProxy) -> io::Result<u16> {
+    let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
     request.extend(
         proxy
             .authorization
@@ -75,37 +137,26 @@ async fn ask_proxy(wire: &mut Wire, address: Vetted, proxy: &UpstreamProxy) -> i
 
     let mut head = wire.take(MAX_PROXY_HEAD).lines();
     let status_line = head.next_line().await?.unwrap_or_default();
-    match status_line.split(' ').nth(1).and_then(|status| status.parse::<u16>().ok()) {
-        Some(200..=299) => {}
-        Some(status) => return Err(io::Error::other(format!("it answered with status {status}"))),
-        None => return Err(io::Error::other("it did not answer in HTTP")),
+    let status = status_line.split(' ').nth(1).and_then(|status| status.parse().ok());
+    let status = status.ok_or_else(|| io::Error::other("it did not answer in HTTP"))?;
+    if (200..=299).contains(&status) {
+        while !head.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)?.is_empty() {}
     }
-    while !head.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)?.is_empty() {}
-    Ok(())
+    Ok(status)
 }
 
-fn interleaved(addresses: &[Vetted]) -> Vec<Vetted> {
+fn interleaved(routes: &[Route]) -> VecDeque<Route> {
     let mut seen = [0, 0];
-    let mut ranked: Vec<_> = addresses
+    let mut ranked: Vec<_> = routes
         .iter()
-        .map(|&address| {
-            let rank = &mut seen[usize::from(address.socket().is_ipv6())];
+        .map(|&route| {
+            let rank = &mut seen[usize::from(route.address().is_some_and(|ip| ip.is_ipv6()))];
             *rank += 1;
-            (*rank, address)
+            (*rank, route)
         })
         .collect();
     ranked.sort_by_key(|&(rank, _)| rank);
-    ranked.into_iter().map(|(_, address)| address).take(MAX_ATTEMPTS).collect()
-}
-
-fn refuse(origin: &Origin, error: &io::Error, via: Option<&UpstreamProxy>) -> Refusal {
-    let authority = origin.authority();
-    match via {
-        _ if is_out_of_descriptors(error) => out_of_descriptors(),
-        None => Refusal::new(Code::ConnectFailed, format!("cannot connect to {authority}: {error}")),
-        Some(_) => Refusal::new(Code::ConnectFailed, format!("cannot reach {authority} through the upstream proxy: {error}"))
-            .hint("Check proxy, username and password under [upstream], and that the proxy allows CONNECT to an IP address on this port."),
-    }
+    ranked.into_iter().map(|(_, route)| route).take(MAX_ATTEMPTS).collect()
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
@@ -117,6 +168,7 @@ pub fn out_of_descriptors() -> Refusal {
         .hint("Try again shortly, or raise its limit on open files (ulimit -n, LimitNOFILE).")
 }
 
+const THROUGH: &str = " through the upstream proxy";
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS: usize = 16;
 const MAX_PROXY_HEAD: u64 = 16 << 10;

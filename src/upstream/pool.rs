@@ -11,18 +11,21 @@ use std::time::Duration;
 use http::Response;
 use hyper::body::Incoming;
 
-use super::Outgoing;
 use super::connection::{Connection, Protocol, SendError};
-use super::frames::Backlog;
+use super::frames::Seen;
+use super::replay::Replay;
+use super::{Outgoing, Route};
 use crate::budget::{Budget, Category, Claim, Holder};
-use crate::policy::{Origin, Vetted};
+use crate::policy::Origin;
 use crate::sync::lock;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
     pub origin: Origin,
-    pub address: Vetted,
+    pub route: Route,
     pub protocol: Protocol,
+    /// NTLM and Negotiate authenticate a connection, so one client's must not serve another.
+    pub client: Option<String>,
 }
 
 pub struct Pool {
@@ -62,15 +65,9 @@ impl Pool {
         pool
     }
 
-    pub fn take(
-        self: &Arc<Self>,
-        origin: &Origin,
-        addresses: &[Vetted],
-        protocol: Protocol,
-    ) -> Option<Lease> {
+    pub fn take(self: &Arc<Self>, keys: impl IntoIterator<Item = Key>) -> Option<Lease> {
         let IdleConnections { by_key, count } = &mut *lock(&self.idle);
-        addresses.iter().find_map(|&address| {
-            let key = Key { origin: origin.clone(), address, protocol };
+        keys.into_iter().find_map(|key| {
             let list = by_key.get_mut(&key)?;
             // The most recently used first, so that the rest can age out.
             let connection = (0..list.len()).rev().find_map(|at| match &list[at].connection {
@@ -83,7 +80,10 @@ impl Pool {
                     list.remove(at);
                     None
                 }
-                connection => connection.share().inspect(|_| list[at].age = 0),
+                connection if connection.has_room() => {
+                    connection.share().inspect(|_| list[at].age = 0)
+                }
+                _ => None,
             })?;
             Some(Lease { key, connection: Some(connection), pool: Arc::downgrade(self) })
         })
@@ -129,26 +129,28 @@ impl Lease {
     }
 
     /// `None` for HTTP/1.
-    pub fn backlog(&self) -> Option<&Backlog> {
+    pub fn frames_seen(&self) -> Option<&Seen> {
         match &self.connection {
-            Some(Connection::Http2(_, users)) => Some(&users.backlog),
+            Some(Connection::Http2(_, users)) => Some(&users.seen),
             _ => None,
         }
     }
 
-    pub fn address(&self) -> IpAddr {
-        self.key.address.socket().ip()
+    pub fn address(&self) -> Option<IpAddr> {
+        self.key.route.address()
     }
 
     pub async fn send(
         &mut self,
-        outgoing: &mut Outgoing<'_>,
+        outgoing: &Outgoing<'_>,
+        body: Option<&Replay>,
     ) -> Result<Response<Incoming>, SendError> {
         match &mut self.connection {
-            Some(connection) => connection.send(outgoing).await,
-            None => {
-                Err(SendError { cause: "the connection was given back".into(), is_unsent: true })
-            }
+            Some(connection) => connection.send(outgoing, body).await,
+            None => Err(SendError {
+                cause: "the connection was given back".into(),
+                is_unprocessed: true,
+            }),
         }
     }
 }

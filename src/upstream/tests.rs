@@ -16,10 +16,10 @@ pub struct Rig {
     pub target: Target,
     budget: Budget,
     pool: Arc<Pool>,
-    addresses: Vec<Vetted>,
+    routes: Vec<Route>,
 }
 
-const ANY: Protocol = Protocol { version: HttpVersion::Any, window: LARGE_WINDOW };
+const ANY: Protocol = Protocol { version: HttpVersion::Any, window: LARGE_WINDOW, is_grpc: false };
 
 impl Rig {
     /// `settings` are lines of `[policy]`.
@@ -31,34 +31,40 @@ impl Rig {
         let topology = Topology { nat64_prefixes: Vec::new(), listeners: Vec::new() };
         let answer = [1, 2].map(|last| Ipv4Addr::new(127, 0, 0, last).into());
         let addresses = topology.vet(config.policy.fallback(), &target.origin, &answer).unwrap();
-        Self { config, target, pool: Pool::new(&budget), budget, addresses }
+        let routes = addresses.into_iter().map(Route::Direct).collect();
+        Self { config, target, pool: Pool::new(&budget), budget, routes }
     }
 
     /// A response that starts with `start`, and the origin's end of its connection.
     pub async fn answer(&self, start: &[u8]) -> (Response<OriginBody>, DuplexStream) {
         let (mut lease, mut origin) = self.connect(false).await;
-        let mut outgoing = Outgoing {
-            method: &Method::GET,
-            target: &self.target,
-            headers: &HeaderMap::new(),
-            body: None,
-            timeout: None,
-            is_bulk: true,
-        };
-        let (response, ()) = tokio::join!(lease.send(&mut outgoing), async {
+        let headers = HeaderMap::new();
+        let outgoing = self.get(&headers);
+        let (response, ()) = tokio::join!(lease.send(&outgoing, None), async {
             assert!(origin.read(&mut [0; 1024]).await.unwrap() > 0);
             origin.write_all(start).await.unwrap();
         });
-        let wrap = |body| OriginBody::new(body, lease, self.claim(), None);
-        (response.ok().unwrap().map(wrap), origin)
+        (OriginBody::wrap(response.ok().unwrap(), lease, self.claim(), None), origin)
+    }
+
+    fn get<'a>(&'a self, headers: &'a HeaderMap) -> Outgoing<'a> {
+        let (method, target, purpose) = (&Method::GET, &self.target, Purpose::Service);
+        Outgoing { method, target, headers, client: None, purpose, timeout: None, is_bulk: true }
     }
 
     async fn connect(&self, is_h2: bool) -> (Lease, DuplexStream) {
         let (ours, origin) = duplex(1 << 20);
-        let connection = Connection::start(ours, is_h2, ANY.window, self.claim()).await.unwrap();
-        let key =
-            Key { origin: self.target.origin.clone(), address: self.addresses[0], protocol: ANY };
-        (self.pool.adopt(key, connection), origin)
+        let connection = Connection::start(ours, is_h2, ANY, self.claim()).await.unwrap();
+        (self.pool.adopt(self.key(), connection), origin)
+    }
+
+    fn key(&self) -> Key {
+        Key {
+            origin: self.target.origin.clone(),
+            route: self.routes[0],
+            protocol: ANY,
+            client: None,
+        }
     }
 
     /// The origin's end of an HTTP/1 connection that has been used and given back.
@@ -73,19 +79,23 @@ impl Rig {
     }
 
     fn take(&self) -> Option<Lease> {
-        self.pool.take(&self.target.origin, &self.addresses, ANY)
+        self.pool.take([self.key()])
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_connection_serves_only_its_own_origin_address_and_protocol_and_one_request_at_a_time() {
+async fn a_connection_serves_only_its_own_origin_route_protocol_and_client_and_one_request_at_a_time()
+ {
     let rig = Rig::new("");
     let _origin = rig.idle().await;
     let other = Target::parse("https://other.test/").unwrap().origin;
-    assert!(rig.pool.take(&other, &rig.addresses, ANY).is_none());
-    assert!(rig.pool.take(&rig.target.origin, &rig.addresses[1..], ANY).is_none());
-    let upgrade = Protocol { version: HttpVersion::Http1, ..ANY };
-    assert!(rig.pool.take(&rig.target.origin, &rig.addresses, upgrade).is_none());
+    let others = [
+        Key { origin: other, ..rig.key() },
+        Key { route: rig.routes[1], ..rig.key() },
+        Key { protocol: Protocol { version: HttpVersion::Http1, ..ANY }, ..rig.key() },
+        Key { client: Some("another".to_owned()), ..rig.key() },
+    ];
+    assert!(rig.pool.take(others).is_none());
 
     let lease = rig.take().unwrap();
     assert!(rig.take().is_none());
@@ -123,13 +133,29 @@ async fn no_connection_is_kept_without_memory_for_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_http2_connection_is_shared_up_to_64_requests_and_no_longer_after_a_timeout() {
-    let rig = Rig::new("");
-    let (first, _origin) = rig.connect(true).await;
-    let mut others: Vec<_> = std::iter::from_fn(|| rig.take()).take(100).collect();
-    assert_eq!(others.len(), 63);
-    others.pop();
-    assert!(rig.take().is_some());
-    first.evict();
-    assert!(rig.take().is_none());
+async fn an_http2_connection_is_shared_as_far_as_its_origin_allows_and_no_longer_after_a_timeout() {
+    for (allowed, shared) in [(10, 10), (200, 64)] {
+        let rig = Rig::new("");
+        let (first, mut origin) = rig.connect(true).await;
+        assert!(rig.take().is_none());
+        origin.write_all(&[0, 0, 6, 4, 0, 0, 0, 0, 0, 0, 3, 0, 0, 0, allowed]).await.unwrap();
+        sleep(Duration::from_millis(1)).await;
+        let mut others: Vec<_> = std::iter::from_fn(|| rig.take()).take(100).collect();
+        assert_eq!(others.len(), shared - 1);
+        others.pop();
+        assert!(rig.take().is_some());
+        first.evict();
+        assert!(rig.take().is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_on_an_http2_connection_that_answers_no_ping_fails_after_25_seconds() {
+    let (rig, started) = (Rig::new(""), Instant::now());
+    let (mut lease, _forgotten) = rig.connect(true).await;
+    let headers = HeaderMap::new();
+    let outgoing = rig.get(&headers);
+    let answer = timeout(Duration::from_secs(3600), lease.send(&outgoing, None)).await;
+    assert!(answer.unwrap().is_err());
+    assert_eq!(started.elapsed().as_secs(), 25);
 }

@@ -7,14 +7,15 @@ use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::{self, kx_group};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{AlertDescription, CertificateError, ClientConfig, Error, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::certificate::Verifier;
 use crate::config::Config;
 use crate::http::Wire;
 use crate::observe::notice;
-use crate::policy::Origin;
+use crate::policy::{Origin, Purpose};
 use crate::refusal::{Code, Refusal};
 
 /// The cryptography for every TLS connection, in or out.
@@ -33,27 +34,36 @@ pub fn crypto() -> CryptoProvider {
     }
 }
 
-/// The system's trusted roots and `extra_roots`.
-pub struct Roots(pub Vec<CertificateDer<'static>>);
+#[derive(Default)]
+pub struct Roots {
+    system: Vec<CertificateDer<'static>>,
+    extra: Vec<CertificateDer<'static>>,
+}
 
 impl Roots {
     pub fn load(config: &Config) -> Self {
-        let mut roots = rustls_native_certs::load_native_certs().certs;
-        roots.extend(config.tls.extra_roots.iter().cloned());
-        if roots.is_empty() {
+        let system = rustls_native_certs::load_native_certs().certs;
+        let roots = Self { system, extra: config.tls.extra_roots.clone() };
+        if roots.iter().next().is_none() {
             notice(
                 "no trusted roots were found, so no https origin can be verified; install ca-certificates or set extra_roots under [tls]",
             );
         }
-        Self(roots)
+        roots
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &CertificateDer<'static>> {
+        self.system.iter().chain(&self.extra)
     }
 
     pub fn client_config(&self) -> io::Result<ClientConfig> {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(self.0.iter().map(|root| CertificateDer::from(&**root)));
-        let builder = ClientConfig::builder_with_provider(Arc::new(crypto()));
+        let (provider, mut roots) = (crypto(), RootCertStore::empty());
+        roots.add_parsable_certificates(self.iter().map(|root| CertificateDer::from(&**root)));
+        let algorithms = provider.signature_verification_algorithms;
+        let verifier = Arc::new(Verifier { roots, listed: self.extra.clone(), algorithms });
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider));
         let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-        Ok(builder.with_root_certificates(store).with_no_client_auth())
+        Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
     }
 }
 
@@ -80,20 +90,58 @@ impl Connector {
         origin: &Origin,
         wire: Wire,
         offer_h2: bool,
+        purpose: Purpose,
     ) -> impl Future<Output = Result<(TlsStream<Wire>, bool), Refusal>> + use<> {
         let connector = if offer_h2 { self.any.clone() } else { self.http1.clone() };
-        let host = origin.host.clone();
+        let origin = origin.clone();
         async move {
-            let refuse = |cause: String| {
-                Refusal::new(Code::TlsError, format!("TLS with {host} failed: {cause}"))
+            let handshake = async {
+                let name = ServerName::try_from(origin.host.bare()).map_err(io::Error::other)?;
+                connector.connect(name, wire).await
             };
-            let name =
-                ServerName::try_from(host.bare()).map_err(|error| refuse(error.to_string()))?;
-            let stream =
-                connector.connect(name, wire).await.map_err(|error| refuse(error.to_string()))?;
+            let stream = handshake.await.map_err(|error| refuse(&origin, &error, purpose))?;
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             Ok((stream, is_h2))
         }
+    }
+}
+
+fn refuse(origin: &Origin, error: &io::Error, purpose: Purpose) -> Refusal {
+    use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    use CertificateError as Bad;
+
+    let refusal = Refusal::new(Code::TlsError, format!("TLS with {} failed: {error}", origin.host));
+    let tunnel = match purpose {
+        Purpose::Service => format!(
+            " To leave TLS to the program, with no other check, pass --tunnel {}.",
+            origin.authority()
+        ),
+        Purpose::PeerFile => String::new(),
+    };
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(Error::InvalidCertificate(Bad::UnknownIssuer)) => refusal.hint(
+            "Add the certificate of its issuer to extra_roots under [tls]. That is a private CA's, \
+             the origin's own if it is self-signed, or an intermediate that the origin fails to send.",
+        ),
+        Some(Error::InvalidCertificate(
+            Bad::Expired | Bad::ExpiredContext { .. } | Bad::NotValidYet | Bad::NotValidYetContext { .. },
+        )) => refusal.hint("Check this machine's clock. If it is right, the origin needs a new certificate."),
+        Some(Error::InvalidCertificate(Bad::NotValidForName | Bad::NotValidForNameContext { .. })) => {
+            refusal.hint("Use a host name that the certificate is for.")
+        }
+        Some(
+            Error::PeerIncompatible(_)
+            | Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion),
+        ) => refusal.hint(format!(
+            "The origin has to offer TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20, \
+             and ask for no client certificate.{tunnel}"
+        )),
+        Some(Error::InvalidMessage(_)) => refusal.hint("Check the port: it does not seem to speak TLS."),
+        Some(_) => {
+            let hint = format!("{}{tunnel}", refusal.hint);
+            refusal.hint(hint)
+        }
+        None => refusal.hint(format!("The origin hung up during the handshake. Check the port, and try again.{tunnel}")),
     }
 }
 

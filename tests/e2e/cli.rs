@@ -7,3 +7,4 @@ mod explain;
 mod get;
 mod run;
 mod store_commands;
+mod suggest;

@@ -11,7 +11,7 @@ fn decide(policy: &Policy, request: &str, purpose: Purpose) -> String {
     let words: Vec<_> = request.split(' ').collect();
     let method: Method = words[0].parse().unwrap();
     let decision = policy.decide(&url(words[1]), &method, None, purpose);
-    let code = match &decision.verdict {
+    let code = match decision.verdict.as_ref().map(|waived| waived.first()) {
         Ok(None) => String::new(),
         Ok(Some(waived)) => format!(" ({})", waived.code.as_str()),
         Err(refusal) => format!(" {}", refusal.code.as_str()),
@@ -84,6 +84,21 @@ fn a_path_that_could_be_read_two_ways_is_refused_only_where_paths_decide() {
             "{path}"
         );
         assert_eq!(on("other.test"), "policy fetch", "{path}");
+    }
+}
+
+#[test]
+fn an_ambiguous_path_passes_where_no_rule_with_paths_could_take_the_request() {
+    let policy = policy(
+        "rule = [{ name = 'first', hosts = ['first.test'] },
+                 { name = 'audit', methods = ['POST'], paths = ['/-/npm'], action = 'api' }]",
+    );
+    for (request, expected) in [
+        ("GET https://npm.test/@scope%2fname", "policy fetch"),
+        ("POST https://npm.test/-/npm/..%2fpublish", "audit api invalid_url"),
+        ("POST https://first.test/a%2fb", "first fetch method_not_allowed"),
+    ] {
+        assert_eq!(decide(&policy, request, Purpose::Service), expected, "{request}");
     }
 }
 

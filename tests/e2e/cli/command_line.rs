@@ -67,3 +67,16 @@ async fn every_commands_help_shows_an_example_of_it() {
         assert!(examples.contains(&format!("fetchgate {name}")), "{help}");
     }
 }
+
+#[tokio::test]
+async fn check_warns_of_a_rule_that_can_never_match_and_still_passes() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "policy.toml",
+        "rule = [{ name = 'all', hosts = ['*.test'] }, { hosts = ['a.test'] }]",
+    );
+    let checked = sandbox.run(&["check", "--config", "policy.toml"]).await;
+    checked
+        .assert_exit(0)
+        .assert_says("warning: the rule \"rule 2\" can never match: \"all\" comes first");
+}

@@ -173,3 +173,38 @@ async fn the_command_loses_the_policys_secrets_and_old_proxy_settings_and_keeps_
     assert!(has("OTHER=kept") && has("JAVA_TOOL_OPTIONS=-Xmx1g -Dhttp"), "{printed}");
     assert!(!has("API_KEY=") && !has("no_proxy=*"), "{printed}");
 }
+
+#[tokio::test]
+async fn each_distinct_refusal_is_printed_once_and_counted_and_every_request_is_logged() {
+    let origin = Origin::answering(|seen| match &*seen.target {
+        "/missing" => Reply::status(404),
+        _ => Reply::redirect("/other"),
+    });
+    let setup = Setup::new(&[&origin], "").await;
+    let mut said = Vec::new();
+    for quiet in [&[][..], &["--quiet"]] {
+        let mut agent =
+            Agent::start(setup.command(&[&["run", "--log", "audit.jsonl"], quiet].concat()), "")
+                .await;
+        for path in ["/a", "/b", "/missing", "/c"] {
+            assert!(!agent.send(&origin, Request::get(origin.url(path))).await.is_success());
+        }
+        agent.send(&origin, Request::post(origin.url("/"), "")).await;
+        drop(agent.run.stdin.take());
+        let output = eventually("run to end", agent.run.wait_with_output()).await.unwrap();
+        said.push(String::from_utf8(output.stderr).unwrap());
+    }
+    let [_policy, redirect, post, count] = said[0].lines().collect::<Vec<_>>()[..] else {
+        panic!("{}", said[0])
+    };
+    assert!(
+        redirect.contains("/a at 127.0.0.1: redirect_refused")
+            && post.contains("method_not_allowed")
+    );
+    assert_eq!(
+        count,
+        "fetchgate: in all: 1 refused (method_not_allowed), 3 refused (redirect_refused)"
+    );
+    assert_eq!(said[1], "");
+    assert_eq!(setup.sandbox.read("audit.jsonl").lines().count(), 10);
+}

@@ -106,7 +106,7 @@ async fn spaces_and_utf_8_in_a_path_are_escaped_once() {
 }
 
 #[tokio::test]
-async fn the_origin_is_asked_once_for_the_whole_file_as_it_is() {
+async fn with_an_expectation_the_origin_is_asked_once_for_the_whole_file_as_it_is() {
     let origin = Origin::serving(Reply::ok("hello"));
     let gate = Gate::start(&[&origin], "").await;
     let request = Request::get(origin.url("/a"))
@@ -117,7 +117,7 @@ async fn the_origin_is_asked_once_for_the_whole_file_as_it_is() {
         .header("Proxy-Connection", "keep-alive")
         .header("Fetchgate-Size", 5)
         .header("If-None-Match", "\"v1\"");
-    gate.send(request).await.assert_ok("hello");
+    assert_eq!(gate.send(request).await.assert_status(206).text(), "llo");
     let [seen] = &origin.requests.all()[..] else { panic!("not exactly one request") };
     let mut names: Vec<_> = seen.head.headers.iter().map(|(name, _)| name).collect();
     names.sort();

@@ -11,6 +11,9 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 pub struct Ca(CertifiedIssuer<'static, KeyPair>);
 
 impl Ca {
+    /// In place of a name: a server that shows the CA's own certificate, as `openssl req -x509` makes it.
+    pub const ITSELF: &str = "";
+
     /// The one that every gate has in `extra_roots`.
     pub fn trusted() -> Arc<Self> {
         static TRUSTED: LazyLock<Arc<Ca>> = LazyLock::new(|| Ca::new("origins' test CA"));
@@ -39,12 +42,18 @@ impl Ca {
     }
 
     pub fn server_config(&self, name: &str, alpn: &[&str]) -> Arc<ServerConfig> {
-        let (certificate, key) = self.issue(name);
+        let (certificate, key) = match name {
+            Self::ITSELF => (self.0.der().clone(), KeyPair::from_pem(&self.key_pem()).unwrap()),
+            _ => {
+                let (certificate, key) = self.issue(name);
+                (certificate.into(), key)
+            }
+        };
         let mut config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
-            .with_single_cert(vec![certificate.into()], key.into())
+            .with_single_cert(vec![certificate], key.into())
             .unwrap();
         config.alpn_protocols = protocols(alpn);
         Arc::new(config)

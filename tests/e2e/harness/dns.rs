@@ -26,6 +26,12 @@ pub enum Record {
     Sequence(Vec<IpAddr>),
     /// A CNAME with only an IPv4 address behind it, which takes this long to come.
     SlowAlias(Duration),
+    /// The answer for each family takes that long to come. The TTL is a minute.
+    Slow {
+        addresses: Vec<IpAddr>,
+        v4: Duration,
+        v6: Duration,
+    },
     NoSuchName,
     ServerFailure,
     Silent,
@@ -89,7 +95,7 @@ impl Zone {
         let kind = u16::from_be_bytes([query[at + 1], query[at + 2]]);
         self.queries.push((name.clone(), kind));
 
-        let mut alias = None;
+        let (mut is_alias, mut delays) = (false, [Duration::ZERO; 2]);
         let (code, mut addresses, ttl) = match self.records.lock().unwrap().get_mut(&name) {
             Some(Record::Addresses { addresses, ttl }) => (0, addresses.clone(), *ttl),
             Some(Record::Sequence(rest)) if kind == A && rest.len() > 1 => {
@@ -97,8 +103,12 @@ impl Zone {
             }
             Some(Record::Sequence(rest)) => (0, vec![rest[0]], 0),
             Some(Record::SlowAlias(delay)) => {
-                alias = Some(*delay);
+                (is_alias, delays[0]) = (true, *delay);
                 (0, vec![ALLOWED], 0)
+            }
+            Some(Record::Slow { addresses, v4, v6 }) => {
+                delays = [*v4, *v6];
+                (0, addresses.clone(), 60)
             }
             None if name.ends_with(".test") => (0, vec![ALLOWED], 0),
             None | Some(Record::NoSuchName) => (3, vec![], 0),
@@ -106,11 +116,11 @@ impl Zone {
             Some(Record::Silent) => return None,
         };
         addresses.retain(|address| kind == if address.is_ipv4() { A } else { AAAA });
-        let count = addresses.len() as u8 + u8::from(alias.is_some());
+        let count = addresses.len() as u8 + u8::from(is_alias);
         let mut response = vec![query[0], query[1], 0x85, 0x80 | code, 0, 1, 0, count, 0, 0, 0, 0];
         response.extend(question);
         let mut owner = 12;
-        if alias.is_some() {
+        if is_alias {
             response.extend([0xc0, owner, 0, CNAME, 0, 1, 0, 0, 0, 0, 0, 10]);
             owner = response.len() as u8;
             response.extend(b"\x03cdn\x04test\0");
@@ -125,7 +135,7 @@ impl Zone {
             response.extend([0, data.len() as u8]);
             response.extend(data);
         }
-        Some((response, alias.filter(|_| kind == A).unwrap_or_default()))
+        Some((response, delays[usize::from(kind != A)]))
     }
 }
 

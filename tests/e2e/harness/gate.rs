@@ -151,6 +151,14 @@ impl Gate {
         connection.send(request).await
     }
 
+    /// For https. `None` if the connection is reset before the head has been read.
+    pub async fn try_send(&self, request: Request) -> Option<Answer> {
+        let mut connection = self.connect_tls(&format!("https://{}", request.split().0)).await;
+        connection.write_request(&request).await.ok()?;
+        let answer = connection.read_head("GET").await.ok()?;
+        Some(connection.finish(answer).await)
+    }
+
     /// To the proxy port, with nothing sent yet.
     pub async fn connection(&self) -> Connection {
         Connection::open(self.address).await

@@ -2,7 +2,7 @@
 
 use http::Version;
 
-use crate::harness::{Client, Gate, Origin, Reply, Request, client_config};
+use crate::harness::{Client, FORBIDDEN, Gate, Origin, Reply, Request, client_config};
 
 #[tokio::test]
 async fn a_false_host_header_is_refused_under_fetch_and_api() {
@@ -72,4 +72,35 @@ async fn a_connect_inside_a_connect_is_refused() {
     let gate = Gate::start(&[&origin], "").await;
     let mut connection = gate.connect_tls(&origin.url("/")).await;
     connection.send(Request::connect("other.test")).await.assert_refused(400, "invalid_request");
+}
+
+#[tokio::test]
+async fn a_connect_to_an_address_and_then_tls_for_a_name_is_a_request_for_that_name() {
+    let origin = Origin::serving(Reply::ok("hello"));
+    let inside = Origin::tls().at(FORBIDDEN, origin.port()).serving(Reply::ok("inside"));
+    let rules = "rule = [{ hosts = ['denied.test'], action = 'deny' }, { hosts = ['model.test'], action = 'tunnel' }]";
+    let gate = Gate::start(&[&origin], rules).await;
+    gate.dns.point("inside.test", &[FORBIDDEN]);
+    let ask = async |address, name| {
+        let connection = gate.connect(&origin.url_as(address, "/")).await;
+        let mut connection =
+            connection.start_tls(name, client_config(&gate.ca_pem(), &[])).await.unwrap();
+        connection.send(Request::get(origin.url_as(name, "/"))).await
+    };
+    ask("127.0.0.2", "files.test").await.assert_ok("hello");
+    ask("127.0.0.1", "inside.test").await.assert_refused(403, "address_blocked");
+    ask("127.0.0.1", "denied.test").await.assert_refused(403, "host_denied");
+    let tunnel = gate
+        .connect(&origin.url_as("127.0.0.2", "/"))
+        .await
+        .start_tls_to_origin("model.test")
+        .await;
+    tunnel.unwrap().send(Request::get(origin.url_as("model.test", "/"))).await.assert_ok("hello");
+
+    gate.reload("policy.action = 'tunnel'\nrule = [{ hosts = ['denied.test'], action = 'deny' }]")
+        .await;
+    ask("127.0.0.1", "denied.test").await.assert_refused(403, "host_denied");
+    gate.reload("rule = [{ hosts = ['127.0.0.1'] }]").await;
+    ask("127.0.0.1", "files.test").await.assert_refused(403, "host_mismatch");
+    inside.assert_untouched();
 }

@@ -91,3 +91,16 @@ async fn a_tunnel_for_one_client_is_intercepted_for_another() {
     let post = Request::post(origin.url("/"), "").by("bob", "bob-secret");
     gate.send(post).await.assert_refused(403, "method_not_allowed");
 }
+
+#[tokio::test]
+async fn one_clients_connection_to_an_origin_never_serves_another() {
+    let origin = Origin::serving(Reply::ok("hello"));
+    let clients =
+        "client = [{ name = 'a', token = { env = 'A' } }, { name = 'b', token = { env = 'B' } }]";
+    let gate =
+        Setup::new(&[&origin], clients).await.env("A", "a-token").env("B", "b-token").start().await;
+    for (client, token, connections) in [("a", "a-token", 1), ("b", "b-token", 2)] {
+        gate.send(Request::get(origin.url("/")).by(client, token)).await.assert_ok("hello");
+        assert_eq!(origin.connections.count(), connections);
+    }
+}

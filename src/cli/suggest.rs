@@ -1,0 +1,66 @@
+//! `fetchgate suggest`
+
+mod policy;
+mod traffic;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::{Done, Failure, print};
+use crate::observe::{cannot, notice};
+use traffic::Traffic;
+
+/// Read audit lines, and print a policy that allows their traffic and denies the rest
+#[derive(Args)]
+#[command(after_help = "\
+Example:
+  fetchgate run --report --log audit.jsonl -- ./build.sh
+  fetchgate suggest audit.jsonl > fetchgate.toml")]
+pub struct Suggest {
+    /// Audit lines in JSON [default: stdin]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+impl Suggest {
+    pub(super) fn run(mut self) -> Result<Done, Failure> {
+        if self.files.is_empty() {
+            self.files.push("-".into());
+        }
+        let mut traffic = Traffic::default();
+        for path in &self.files {
+            if path == Path::new("-") {
+                read(io::stdin().lock(), "stdin", &mut traffic)?;
+            } else {
+                let file =
+                    File::open(path).map_err(|error| cannot("read", path.display(), error))?;
+                read(BufReader::new(file), &path.display().to_string(), &mut traffic)?;
+            }
+        }
+        if traffic.origins.is_empty() {
+            notice("no request for an origin was found, so this policy allows nothing");
+        }
+        print(policy::write(&traffic))
+    }
+}
+
+fn read(input: impl BufRead, name: &str, traffic: &mut Traffic) -> Result<(), Failure> {
+    for (number, line) in (1..).zip(input.lines()) {
+        let line = line.map_err(|error| cannot("read", format!("{name}:{number}"), error))?;
+        let line = line.trim_start_matches('\u{feff}').trim();
+        // A container's log holds the notices too.
+        if line.is_empty() || line.starts_with("fetchgate: ") {
+            continue;
+        }
+        traffic.add(serde_json::from_str(line).map_err(|error| {
+            Failure::Usage(format!(
+                "{name}:{number} is not an audit line in JSON ({error}); \
+                 the log needs format = \"json\" or \"auto\" under [log]"
+            ))
+        })?);
+    }
+    Ok(())
+}

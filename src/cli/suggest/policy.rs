@@ -1,0 +1,104 @@
+//! Writes the policy that some traffic needs.
+
+use ipnet::IpNet;
+
+use super::traffic::{Downloads, Needs, Traffic};
+use crate::policy::{Origin, Rule, Settings, Size, Topology};
+
+pub fn write(traffic: &Traffic) -> String {
+    let rules: String = traffic.origins.values().map(rules_for).collect();
+    format!("{PREAMBLE}{rules}")
+}
+
+const PREAMBLE: &str = r#"# Suggested by `fetchgate suggest`. Read it before you use it: it allows what the log shows, whether
+# or not that was wanted. Credentials, clients, types and every other table are for you to add.
+
+[policy]
+action = "deny"
+"#;
+
+fn rules_for(needs: &Needs) -> String {
+    let Origin { host, port, .. } = &needs.origin;
+    let pattern = if *port == 443 { host.to_string() } else { format!("{host}:{port}") };
+    let mut text = format!(
+        "\n# {pattern}: {} request{}",
+        needs.requests,
+        if needs.requests == 1 { "" } else { "s" }
+    );
+    if needs.refused > 0 {
+        text += &format!(", {} of them refused", needs.refused);
+    }
+    text += ".\n";
+    let Some(closed) = still_closed(needs) else {
+        return text + "# No rule: its address is one that nothing opens.\n";
+    };
+    if needs.was_distrusted && !needs.tunnel {
+        text += "# A program broke off TLS with fetchgate. If it pins certificates, use action = \"tunnel\".\n";
+    }
+
+    let api = |methods: Vec<&str>| format!("methods = {methods:?}\naction = \"api\"\n");
+    let mut bodies = Vec::new();
+    if needs.tunnel {
+        // It covers every call, and cannot follow a rule with methods for the same host.
+        bodies.push("action = \"tunnel\"\n".to_owned());
+    } else {
+        if !needs.methods.is_empty() {
+            bodies.push(api(needs.methods.iter().map(String::as_str).collect()));
+        }
+        if !needs.protocols.is_empty() && !needs.methods.contains("POST") {
+            let names: Vec<_> = needs.protocols.iter().map(|known| known.as_str()).collect();
+            let paths: Vec<_> = needs.protocols.iter().flat_map(|known| known.paths()).collect();
+            bodies.push(format!(
+                "paths = {paths:?}  # {}\n{}",
+                names.join(", "),
+                api(vec!["POST"])
+            ));
+        }
+    }
+    bodies.extend(needs.downloads.as_ref().map(downloads));
+    let rules =
+        bodies.iter().map(|body| format!("[[rule]]\nhosts = [\"{pattern}\"]\n{body}{closed}"));
+    text + &rules.collect::<Vec<_>>().join("\n")
+}
+
+fn downloads(needs: &Downloads) -> String {
+    let mut text = match needs.needs_browse {
+        Some(reason) => format!("action = \"browse\"  # {reason}\n"),
+        None => "action = \"fetch\"\n".to_owned(),
+    };
+    if needs.most_redirects > 0 {
+        let note = if needs.needs_browse.is_some() {
+            "  # for a peer's URL, which is always fetched"
+        } else {
+            ""
+        };
+        text += &format!("max_redirects = {}{note}\n", needs.most_redirects.min(255));
+    }
+    if Size(needs.largest) > Settings::default().max_size {
+        text += &format!("max_size = \"{}\"\n", Size(needs.largest).with_headroom());
+    }
+    text
+}
+
+/// Comments for what only the operator should open. `None` if nothing could open the origin.
+fn still_closed(needs: &Needs) -> Option<String> {
+    let passes = |ip, allow_networks| {
+        let rule = Rule::new(None, Settings { allow_networks, ..Settings::default() });
+        Topology::default().vet(&rule, &needs.origin, &[ip]).is_ok()
+    };
+    let openable: Vec<_> =
+        needs.addresses.iter().filter(|&&ip| passes(ip, vec![ip.into()])).collect();
+    if openable.is_empty() && !needs.addresses.is_empty() {
+        return None;
+    }
+    let private = openable.into_iter().filter(|&&ip| !passes(ip, Vec::new()));
+    let networks: Vec<_> = private.map(|&ip| IpNet::from(ip).to_string()).collect();
+    let mut text = String::new();
+    if !networks.is_empty() {
+        text += &format!("# It is not public. To open it:\n# allow_networks = {networks:?}\n");
+    }
+    if needs.is_plain_http {
+        text += "# It was asked for over plain http. To allow that:\n# allow_http = true\n";
+    }
+    Some(text)
+}

@@ -1,0 +1,144 @@
+//! What audit lines show that each origin is needed for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use crate::policy::{Origin, Protocol, Scheme, Target};
+
+#[derive(Default)]
+pub struct Traffic {
+    /// By host, and for each with port 443 last, since a rule for that names no port.
+    pub origins: BTreeMap<(String, bool, u16), Needs>,
+}
+
+pub struct Needs {
+    pub origin: Origin,
+    pub requests: u64,
+    /// Of `requests`, those that did not pass.
+    pub refused: u64,
+    pub is_plain_http: bool,
+    pub addresses: BTreeSet<IpAddr>,
+    pub tunnel: bool,
+    /// A client broke off TLS with fetchgate.
+    pub was_distrusted: bool,
+    pub downloads: Option<Downloads>,
+    /// The methods of calls that no protocol is known for.
+    pub methods: BTreeSet<String>,
+    pub protocols: BTreeSet<Protocol>,
+}
+
+#[derive(Default)]
+pub struct Downloads {
+    /// Why `fetch` will not do, if it will not.
+    pub needs_browse: Option<&'static str>,
+    pub largest: u64,
+    pub most_redirects: usize,
+}
+
+/// Fields that an earlier release did not write are optional.
+#[derive(Deserialize)]
+pub struct Line {
+    method: String,
+    outcome: String,
+    url: Option<String>,
+    action: Option<String>,
+    address: Option<IpAddr>,
+    code: Option<String>,
+    status: Option<u16>,
+    #[serde(default)]
+    bytes: u64,
+    file_size: Option<u64>,
+    protocol: Option<String>,
+    #[serde(default)]
+    objections: Vec<String>,
+    #[serde(default)]
+    redirects: Vec<String>,
+}
+
+impl Traffic {
+    pub fn add(&mut self, line: Line) {
+        let origin = |url: &String| Target::parse(url).ok().map(|target| target.origin);
+        let Some(first) = line.url.as_ref().and_then(origin) else { return };
+        let is_distrust = line.method == "CONNECT" && line.has("tls_error");
+        // Without an action it was for fetchgate itself, or never reached the policy.
+        if line.action.is_none() && !is_distrust {
+            return;
+        }
+        for hop in line.redirects.iter().filter_map(origin) {
+            self.needs(hop, &line).download(&line, 0);
+        }
+        let needs = self.needs(first, &line);
+        let is_read = matches!(&*line.method, "GET" | "HEAD");
+        let protocol = Protocol::ALL
+            .into_iter()
+            .find(|known| line.protocol.as_deref() == Some(known.as_str()));
+        match (line.action.as_deref(), protocol) {
+            (None, _) => needs.was_distrusted = true,
+            (Some("tunnel"), _) => needs.tunnel = true,
+            (Some(action), _) if is_read && action != "api" => {
+                needs.download(&line, line.redirects.len())
+            }
+            (_, Some(protocol)) => _ = needs.protocols.insert(protocol),
+            // The policy file takes no other spelling of a method.
+            _ if line.method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-') => {
+                needs.methods.extend(Some(line.method).filter(|method| !method.is_empty()));
+            }
+            _ => {}
+        }
+    }
+
+    fn needs(&mut self, origin: Origin, line: &Line) -> &mut Needs {
+        let key = (origin.host.to_string(), origin.port == 443, origin.port);
+        let is_plain_http = origin.scheme == Scheme::Http;
+        let needs = self.origins.entry(key).or_insert_with(|| Needs {
+            origin,
+            requests: 0,
+            refused: 0,
+            is_plain_http,
+            addresses: BTreeSet::new(),
+            tunnel: false,
+            was_distrusted: false,
+            downloads: None,
+            methods: BTreeSet::new(),
+            protocols: BTreeSet::new(),
+        });
+        needs.requests += 1;
+        needs.refused += u64::from(line.outcome == "refused");
+        needs.is_plain_http |= is_plain_http;
+        // After redirects this is the last hop's. It is only ever suggested in a comment.
+        needs.addresses.extend(line.address);
+        needs
+    }
+}
+
+impl Needs {
+    fn download(&mut self, line: &Line, redirects: usize) {
+        let downloads = self.downloads.get_or_insert_default();
+        downloads.needs_browse = downloads.needs_browse.or(line.why_browse());
+        downloads.largest = downloads.largest.max(line.bytes).max(line.file_size.unwrap_or(0));
+        downloads.most_redirects = downloads.most_redirects.max(redirects);
+    }
+}
+
+impl Line {
+    fn has(&self, code: &str) -> bool {
+        self.code.iter().chain(&self.objections).any(|own| own == code)
+    }
+
+    fn why_browse(&self) -> Option<&'static str> {
+        let reasons = [
+            (self.has("redirect_refused"), "a program may need to see its redirects"),
+            (self.has("encoding_refused"), "a program needs its files undecoded"),
+            (self.has("method_not_allowed"), "a GET carried a body"),
+            (self.action.as_deref() == Some("browse"), "as it was when this was logged"),
+            // In report mode an earlier objection takes the place of `upstream_status`.
+            (
+                self.outcome != "refused" && self.status >= Some(400),
+                "a program may need its error pages",
+            ),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    }
+}

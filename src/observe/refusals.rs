@@ -1,0 +1,56 @@
+//! What `run` tells the person at the terminal: each distinct refusal once, and a count at the end.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, Hash};
+
+use super::notice;
+use crate::refusal::{Code, Refusal};
+
+#[derive(Default)]
+pub struct RefusalNotices {
+    /// Hashes of what has been printed.
+    printed: HashSet<u64>,
+    /// Requests, by outcome and code.
+    counts: BTreeMap<(&'static str, &'static str), u64>,
+}
+
+impl RefusalNotices {
+    /// `kind` tells one request from another that would need another remedy.
+    pub fn record(
+        &mut self,
+        outcome: &'static str,
+        request: &str,
+        kind: impl Hash,
+        refusal: &Refusal,
+    ) {
+        // Programs ask for things that may not be there, and deal with the answer.
+        if refusal.code == Code::UpstreamStatus && refusal.status.is_client_error() {
+            return;
+        }
+        let code = refusal.code.as_str();
+        *self.counts.entry((outcome, code)).or_default() += 1;
+        self.print_once(
+            (outcome, code, kind),
+            format_args!("{outcome} {request}: {refusal}. {}", refusal.hint),
+        );
+    }
+
+    pub fn print_once(&mut self, kind: impl Hash, message: impl std::fmt::Display) {
+        let key = self.printed.hasher().hash_one(kind);
+        if self.printed.len() < MAX_PRINTED && self.printed.insert(key) {
+            notice(message);
+        }
+    }
+
+    pub fn print_count(&self) {
+        let each = self
+            .counts
+            .iter()
+            .map(|((outcome, code), count)| format!("{count} {outcome} ({code})"));
+        if let Some(all) = each.reduce(|all, next| all + ", " + &next) {
+            notice(format_args!("in all: {all}"));
+        }
+    }
+}
+
+const MAX_PRINTED: usize = 1000;

@@ -1,0 +1,53 @@
+//! What `browse` adds to a relayed answer: `max_size`, and its size and digest in the audit line.
+
+use http::response::Parts;
+use hyper::body::Body;
+
+use crate::fetch::check_extent;
+use crate::file::{Checks, Inspector};
+use crate::observe::Audit;
+use crate::policy::{Decision, Label, Origin};
+use crate::refusal::Refusal;
+use crate::upstream::OriginBody;
+
+pub struct Tally {
+    /// `None` once the body has ended.
+    inspector: Option<Inspector>,
+    /// Where the origin gave a length.
+    remaining: Option<u64>,
+}
+
+impl Tally {
+    /// Refuses what the head shows to be too large.
+    pub async fn begin(
+        head: &Parts,
+        body: &mut OriginBody,
+        origin: &Origin,
+        decision: &Decision,
+        audit: &Audit,
+    ) -> Result<Self, Refusal> {
+        let checks = Checks {
+            origin: Some(origin.clone()),
+            label: Label::from_headers(&head.headers),
+            ..Checks::new(decision.rule.clone(), Some(audit.clone()))
+        };
+        check_extent(head, body, origin, &checks).await?;
+        let remaining = body.size_hint().exact();
+        remaining.map_or(Ok(()), |length| checks.within_limit(length, true))?;
+        let inspector = (!body.is_end_stream()).then(|| Inspector::trusting_label(checks));
+        Ok(Self { inspector, remaining })
+    }
+
+    /// Call this before `block` is passed on.
+    pub fn count(&mut self, block: &[u8]) -> Result<(), Refusal> {
+        self.inspector.as_mut().map_or(Ok(()), |inspector| inspector.feed(block))?;
+        self.remaining =
+            self.remaining.map(|remaining| remaining.saturating_sub(block.len() as u64));
+        // Nothing reads on once a client has all the bytes that it was promised.
+        if self.remaining == Some(0) { self.end() } else { Ok(()) }
+    }
+
+    pub fn end(&mut self) -> Result<(), Refusal> {
+        self.inspector.take().map_or(Ok(()), |mut inspector| inspector.finish().map(drop))
+    }
+}

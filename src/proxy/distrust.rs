@@ -1,0 +1,40 @@
+//! Tells the operator of a client that does not trust fetchgate's CA. The client itself says only
+//! "certificate verify failed", and some just hang up.
+
+use std::io;
+
+use http::Method;
+
+use super::{Channel, Proxy};
+use crate::observe::{Audience, Audit, notice};
+use crate::policy::Origin;
+use crate::refusal::{Code, Refusal};
+
+impl Proxy {
+    pub(super) fn report_handshake(&self, origin: &Origin, channel: &Channel, error: &io::Error) {
+        let generation = self.generation();
+        let host = &origin.host;
+        let message = format!(
+            "a client broke off TLS for {host} ({error}), most likely because it rejected fetchgate's certificate"
+        );
+        let is_daemon = self.server.observer.audience == Audience::Daemon;
+        let hint = generation.trust.advice(is_daemon, origin);
+        let audit = Audit::begin(&self.server.observer, Method::CONNECT);
+        audit.target(&origin.clone().root());
+        audit.client(channel.caller.identify(generation.gateway.config()).unwrap_or_default());
+        if is_daemon {
+            notice(format_args!("{message}. {hint}"));
+        }
+        audit.end(Err(&Refusal::new(Code::TlsError, message).hint(hint)));
+    }
+
+    /// Some clients look at the certificate only after the handshake. It is a guess, so it is not logged.
+    pub(super) fn report_unused(&self, origin: &Origin) {
+        let message = format!(
+            "a client finished TLS for {} and left without a request, perhaps because it rejected fetchgate's certificate",
+            origin.host
+        );
+        let hint = self.generation().trust.advice(false, origin);
+        self.server.observer.suspect(origin, &Refusal::new(Code::TlsError, message).hint(hint));
+    }
+}
