@@ -32,7 +32,7 @@ HINTED = {
     "git-clone": ["method_not_allowed"],
     "git-clone-renamed": ["redirect_refused", "method_not_allowed"],
     "hub": ["redirect_refused"],
-    "hub-resume": ["redirect_refused"],
+    "hub-resume": ["redirect_refused", "upstream_protocol"],
     "login": ["redirect_refused", "redirect_refused"],
     "npm": ["method_not_allowed"],
     "pip": ["too_large"],

@@ -11,6 +11,7 @@ type Policy = dict[str, Any]
 class Refusal(NamedTuple):
     """`text` is the message and then the hint."""
 
+    outcome: str
     method: str
     url: str
     code: str
@@ -18,7 +19,7 @@ class Refusal(NamedTuple):
 
 
 def refusals(stderr: str) -> list[Refusal]:
-    lines = re.findall(r"fetchgate: refused (\w+) (\S+?)(?: at \S+)?: (\w+): (.*)", stderr)
+    lines = re.findall(r"fetchgate: (refused|failed) (\w+) (\S+?)(?: at \S+)?: (\w+): (.*)", stderr)
     return [Refusal(*line) for line in lines]
 
 

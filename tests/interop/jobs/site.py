@@ -30,7 +30,7 @@ TRUST_VARIABLES = [
 
 
 class Attempt(NamedTuple):
-    """`result` is None if a program failed."""
+    """`result` is None if a program failed. Only then does `refusals` hold origins' failures."""
 
     result: Result | None
     refusals: list[Refusal]
@@ -84,7 +84,10 @@ class Site:
                 result = self.jobs[job].run(shell)
             except CalledProcessError:
                 result = None
-        return Attempt(result, refusals(shell.stderr))
+        printed = refusals(shell.stderr)
+        if result is not None:
+            printed = [each for each in printed if each.outcome == "refused"]
+        return Attempt(result, printed)
 
     def _new_folder(self) -> Path:
         return Path(mkdtemp(dir=self.folder))
