@@ -12,6 +12,8 @@ from harness.gate import Fetchgate
 from harness.origin import Origin, serving
 from jobs.site import Site
 
+pytest_plugins = ["agents.fixtures"]
+
 
 @pytest.fixture(scope="session")
 def authority(tmp_path_factory):

@@ -10,7 +10,7 @@ NAME_ERROR = 3
 
 
 class Dns(UDPServer):
-    """`addresses` is what it answers under `zone`. `questions` lists the names asked for."""
+    """It answers `addresses` under `zone`, for `ttl` seconds. `questions` are the names asked."""
 
     def __init__(self, listener: socket.socket | None = None):
         super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=listener is None)
@@ -18,7 +18,7 @@ class Dns(UDPServer):
             self.socket.close()
             self.socket = listener
         self.address = "{}:{}".format(*self.socket.getsockname())
-        self.zone, self.addresses = "test", ["127.0.0.1"]
+        self.zone, self.addresses, self.ttl = "test", ["127.0.0.1"], 60
         self.questions: list[str] = []
 
     def answer(self, query: bytes) -> bytes:
@@ -30,7 +30,7 @@ class Dns(UDPServer):
         is_known = ".".join(labels).endswith(f".{self.zone}")
         kind = int.from_bytes(query[at + 1 : at + 3])
         records = [
-            struct.pack("!3HIH", 0xC00C, kind, 1, 60, len(address.packed)) + address.packed
+            struct.pack("!3HIH", 0xC00C, kind, 1, self.ttl, len(address.packed)) + address.packed
             for address in map(ip_address, self.addresses)
             if is_known and RECORD_TYPE[address.version] == kind
         ]
