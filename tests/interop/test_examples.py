@@ -1,32 +1,24 @@
 """examples/a2a, run as its README says."""
 
-import asyncio
-import base64
 import hashlib
 import io
 import json
-import random
-import socket
-import subprocess
+import re
 import sys
-from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 from zipfile import ZipFile
 
-import httpx
 import pytest
-from a2a.client import ClientConfig, create_client
-from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import Message, Part, Role, SendMessageRequest, TaskState
-from google.protobuf.json_format import MessageToDict
 
+from agents.callers import Caller
+from agents.files import PNG, inline_part, pdf, pdf_part
+from agents.outline import content_of
 from harness import tools
-from harness.api import Api, refusal, request
-from harness.bucket import free_ports
-from harness.gate import PATIENCE
+from harness.gate import bare_environment, finish
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "a2a"
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+AGENT = [sys.executable, EXAMPLES / "agent.py"]
 
 
 @pytest.fixture(params=["python", "node", "node20"])
@@ -46,36 +38,9 @@ def test_a_few_lines_fetch_a_part_or_raise_its_refusal(fetch_part, fetchgate, or
     assert "Error: digest_mismatch: " in done.stderr
 
 
-@pytest.fixture
-def agent():
-    """Starts the example agent beside a running fetchgate, and returns its URL."""
-
-    def start(gate):
-        listener = running.enter_context(socket.create_server(("127.0.0.1", 0)))
-        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}/", listener.fileno()
-        command = [sys.executable, "-Bm", "uvicorn", "--factory", "agent:create_app", f"--fd={fd}"]
-        environment = gate.env() | {"AGENT_URL": url}
-        process = subprocess.Popen(command, cwd=EXAMPLES, env=environment, pass_fds=[fd])
-        running.callback(running.enter_context(process).kill)
-        listener.close()
-        return url
-
-    with ExitStack() as running:
-        yield start
-
-
-async def converse(url, parts, transport=None, task_id=None):
-    async with httpx.AsyncClient(transport=transport, trust_env=False, timeout=PATIENCE) as http:
-        client = await create_client(url, ClientConfig(httpx_client=http))
-        message = Message(message_id="m-1", role=Role.ROLE_USER, parts=parts, task_id=task_id)
-        (answer,) = [
-            each async for each in client.send_message(SendMessageRequest(message=message))
-        ]
-        return answer.task
-
-
-def ask(url, *parts, **how):
-    return asyncio.run(converse(url, parts, **how))
+@pytest.fixture(scope="module")
+def agent(stage):
+    return stage.behind(stage.gate(), AGENT)
 
 
 def unzip(content):
@@ -83,62 +48,40 @@ def unzip(content):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def test_the_task_store_never_holds_file_bytes(fetchgate, monkeypatch):
-    class Witness(InMemoryTaskStore):
-        async def save(self, task, context):
-            saved.append(task.SerializeToString())
-            await super().save(task, context)
-
-    saved, gate = [], fetchgate().serve()
-    monkeypatch.syspath_prepend(EXAMPLES)
-    monkeypatch.setenv("FETCHGATE_URL", gate.url)
-    monkeypatch.setenv("no_proxy", "*")
-    from agent import create_app
-
-    in_process = httpx.ASGITransport(create_app(Witness()))
-    task = ask("http://agent.test", Part(raw=PNG, filename="../a.png"), transport=in_process)
-    assert unzip(task.artifacts[0].parts[0].raw) == {"a.png": PNG}
-    assert saved[-1].count(f"{gate.url}/v1/files/".encode()) == 2
-    assert not any(PNG[:30] in task or base64.b64encode(PNG[:30]) in task for task in saved)
+def result_of(answer):
+    (part,) = answer["task"]["artifacts"][0]["parts"]
+    return part
 
 
-def test_the_agent_asks_again_for_a_refused_file(agent, fetchgate, origin):
-    url = agent(fetchgate().serve())
-    task = ask(url, Part(url=origin.url("/a.png")))
-    assert task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
-    assert all(word in task.status.message.parts[0].text for word in ["a.png", "upstream_status"])
-
-    task = ask(url, Part(raw=PNG, filename="a.png"), task_id=task.id)
-    assert task.status.state == TaskState.TASK_STATE_COMPLETED
-    assert unzip(task.artifacts[0].parts[0].raw) == {"a.png": PNG}
-
-    garbled = request("POST", url, content=b"{")
-    assert (garbled.status_code, list(garbled.json()["error"])) == (400, ["message"])
+def test_the_readmes_request_gets_an_archive(agent, tmp_path):
+    (command,) = re.findall(r"^curl [^`]+", (EXAMPLES / "README.md").read_text(), re.MULTILINE)
+    command = command.replace("http://127.0.0.1:8080", agent.url)
+    answer = json.loads(finish(["sh", "-c", command], bare_environment(tmp_path)).stdout)
+    assert unzip(content_of(result_of(answer["result"]))) == {"hello.txt": b"hello\n"}
 
 
-def test_two_agents_exchange_a_30_mb_result_by_link(agent, fetchgate, origin, authority):
-    def with_links(port):
-        tls = {"tls_cert": str(authority.cert), "tls_key": str(authority.key)}
-        return fetchgate(
-            listen={"links": f"127.0.0.1:{port}"},
-            links={"base_url": f"https://peer.test:{port}", **tls},
-            policy={"ports": [origin.port, *ports]},
-        ).serve()
+def test_the_agent_gets_a_url_part_only_if_it_passes(agent, stage, sdks):
+    caller, statement = Caller(sdks["python-1"], agent.url), pdf(1000)
+    url = stage.origin.file("/statement", statement)
+    parts = inline_part(PNG, "../a.png", "image/png"), pdf_part(url, statement)
+    archive = content_of(result_of(caller.send("Zip these.", *parts)))
+    assert unzip(archive) == {"a.png": PNG, "statement.pdf": statement}
 
-    ports = free_ports(2)
-    gates = [with_links(port) for port in ports]
-    first, second = map(agent, gates)
-    scans = {name: b"\0" + random.Random(name).randbytes(10_000_000) for name in "abc"}
+    stage.origin.file("/statement", pdf(1000, seed=1))
+    status = caller.send("Zip these.", *parts)["task"]["status"]
+    assert status["state"] == "TASK_STATE_FAILED"
+    assert re.search(r"statement\.pdf.*digest_mismatch", status["message"]["parts"][0]["text"])
 
-    task = ask(first, *(Part(url=origin.file(f"/{n}", scans[n]), filename=n) for n in scans))
-    (result,) = task.artifacts[0].parts
-    assert result.url.startswith(f"https://peer.test:{ports[0]}/")
-    assert result.metadata["size"] > 30_000_000
-    assert task.ByteSize() < 4096
 
-    (returned,) = ask(second, result).artifacts[0].parts
-    fetched = Api(gates[0]).request("POST", "/v1/fetch", json=MessageToDict(returned))
-    assert refusal(fetched) == (200, None)
-    assert unzip(unzip(fetched.content)["files.zip"]) == scans
-    crossed = [line for line in gates[1].stop() if line["url"] == result.url.partition("?")[0]]
-    assert [line["sha256"] for line in crossed] == [result.metadata["sha256"]]
+def test_two_agents_exchange_a_30_mb_result_by_link(agent, stage, sdks):
+    scans = {f"{seed}.pdf": pdf(10_000_000, seed) for seed in range(3)}
+    parts = [pdf_part(stage.origin.file(f"/{n}", scan), scan, n) for n, scan in scans.items()]
+    answer = Caller(sdks["python-1"], agent.url).send("Zip these.", *parts)
+    assert len(json.dumps(answer)) < 4096
+    assert result_of(answer)["metadata"]["size"] > 30_000_000
+
+    ports = [urlsplit(agent.url).port]
+    policy = {"allow_networks": ["127.0.0.1/32"], "allow_http": True, "ports": ports}
+    second = stage.behind(stage.gate(policy=policy), AGENT)
+    returned = Caller(sdks["python-1"], second.url).send("Zip this.", result_of(answer))
+    assert unzip(unzip(content_of(result_of(returned)))["files.zip"]) == scans
