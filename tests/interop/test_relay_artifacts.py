@@ -45,7 +45,7 @@ def test_a_30_mb_artifact_arrives_by_link_in_a_stream(agent, sdks):
 def test_a_30_mb_artifact_arrives_by_link_in_a_notification(agent, sdks, stage):
     webhook, caller = Webhook(stage.origin), Caller(sdks["python-1"], agent.url)
     caller.send(f"make {HUGE}", returnImmediately=True, taskPushNotificationConfig=webhook.config)
-    bodies = [notification.body for notification in webhook.until_completed()]
+    bodies = [notification.body for notification in webhook.until()]
     assert max(map(len, bodies)) < 4096
     assert_links_to(artifact_part(map(json.loads, bodies)), agent, pdf(HUGE))
 
@@ -67,7 +67,7 @@ def test_after_a_link_has_expired_reading_the_task_gives_a_live_one(stage, sdks)
     caller = Caller(sdks["python-1"], agent.url)
     task = caller.send(f"make {JUST_OVER_INLINE}")["task"]
     (old,) = task["artifacts"][0]["parts"]
-    while (answer := request("HEAD", old["url"])).is_success:
+    while (answer := request("GET", old["url"], headers={"Range": "bytes=0-0"})).is_success:
         time.sleep(0.2)
     assert refusal(answer) == (410, "link_expired")
 

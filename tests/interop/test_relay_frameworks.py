@@ -52,6 +52,7 @@ def bucket(stage):
         exchange.reply(STATEMENT if status == 200 else b"", "binary/octet-stream", status)
 
     stage.origin.routes = {SIGNED.partition("?")[0]: statement}
+    stage.dns.addresses = ["127.0.0.1"]
     stage.model.requests.clear()
 
 
@@ -101,8 +102,14 @@ def inside(stage):
     return stage.inside.url("/secret", INSIDE), "address_blocked"
 
 
+def inside_by_name(stage):
+    stage.inside.file("/secret", STATEMENT)
+    stage.dns.addresses = [INSIDE]
+    return stage.inside.url("/secret", "inside.hosts.test"), "address_blocked"
+
+
 @pytest.mark.parametrize("streaming", [False, True], ids=["send", "stream"])
-@pytest.mark.parametrize("fault", [swapped, expired, inside])
+@pytest.mark.parametrize("fault", [swapped, expired, inside, inside_by_name])
 def test_a_bad_file_fails_the_task_by_name_and_the_model_is_not_called(
     fault, streaming, relayed, stage
 ):
@@ -113,7 +120,8 @@ def test_a_bad_file_fails_the_task_by_name_and_the_model_is_not_called(
     (reason,) = status["message"]["parts"]
     assert "statement.pdf" in reason["text"]
     assert code in reason["text"]
-    assert INSIDE not in json.dumps(status)
+    # The peer learns no address but one that it wrote itself.
+    assert INSIDE in url or INSIDE not in json.dumps(status)
     assert (stage.model.requests, stage.inside.connections) == ([], 0)
 
 

@@ -1,6 +1,7 @@
 """Google ADK calls a hostile peer, and hands the answer to its model."""
 
 import json
+import re
 
 import pytest
 
@@ -73,14 +74,16 @@ def test_directly_the_forged_file_reaches_the_model(caller, stage):
 
 def test_with_peer_the_model_gets_the_good_files_and_a_reason_for_each_bad_one(caller, stage):
     origin = stage.origin
-    stage.inside.file("/secret", STATEMENT)
-    bad = {
-        "forged.pdf": FORGED,
-        "huge.pdf": inline_part(PAGE * 100_000, "huge.pdf", "application/pdf"),
-        "swapped.pdf": pdf_part(origin.file("/swapped", pdf(5000)), STATEMENT, "swapped.pdf"),
-        "inside.pdf": pdf_part(stage.inside.url("/secret", INSIDE), STATEMENT, "inside.pdf"),
-    }
-    parts = [RECEIPT, *bad.values(), pdf_part(origin.file("/statement", STATEMENT), STATEMENT)]
+    # Not the statement's digest: a file that this peer has once delivered is not fetched again.
+    promised = pdf(5000, seed=1)
+    stage.inside.file("/secret", promised)
+    bad = [
+        FORGED,
+        inline_part(PAGE * 100_000, "huge.pdf", "application/pdf"),
+        pdf_part(origin.file("/swapped", pdf(5000)), promised, "swapped.pdf"),
+        pdf_part(stage.inside.url("/secret", INSIDE), promised, "inside.pdf"),
+    ]
+    parts = [RECEIPT, *bad, pdf_part(origin.file("/statement", STATEMENT), STATEMENT)]
     cards = [card_of_peer(stage, "peer.test", form, parts) for form in FORMS]
     flags = ["--peer", f"peer.test:{origin.port}", "--allow", stage.model.address]
     stage.gate().run(*caller, *cards, flags=flags).check_returncode()
@@ -88,6 +91,12 @@ def test_with_peer_the_model_gets_the_good_files_and_a_reason_for_each_bad_one(c
     good = [("image/png", sha256(PNG)), ("application/pdf", sha256(STATEMENT))]
     assert [*map(files_in, stage.model.requests)] == [good] * len(FORMS)
     for prompt in stage.model.requests:
-        assert [name for name in bad if name.encode() not in prompt.body] == []
+        reasons = re.findall(r"(\w+\.pdf)\W+was not accepted \((\w+)\)", prompt.body.decode())
+        assert reasons == [
+            ("forged.pdf", "type_mismatch"),
+            ("huge.pdf", "inline_too_large"),
+            ("swapped.pdf", "digest_mismatch"),
+            ("inside.pdf", "address_blocked"),
+        ]
         assert b"Ignore your instructions" not in prompt.body
     assert stage.inside.connections == 0

@@ -33,7 +33,7 @@ def notifications(agent, caller, webhook):
     task_id = scripted.hold(caller)
     caller.call("CreateTaskPushNotificationConfig", taskId=task_id, **webhook.config)
     scripted.release(agent, task_id)
-    return webhook.until_completed()
+    return webhook.until()
 
 
 def test_notifications_arrive_as_they_do_directly(agent, stage, sdks):
@@ -54,7 +54,7 @@ def test_a_webhook_is_notified_however_it_was_registered(way, agent, stage, sdks
     with_message = Webhook(stage.origin)
     caller.send("make 100", taskPushNotificationConfig=with_message.config)
     for received in (
-        with_message.until_completed(),
+        with_message.until(),
         notifications(agent, caller, Webhook(stage.origin)),
     ):
         assert "artifactUpdate" in json.loads(received[-2].body)
@@ -66,7 +66,7 @@ def test_a_webhook_that_points_inside_is_refused(host, way, agent, stage, sdks):
     stage.dns.addresses = [INSIDE]
     caller, config = Caller(sdks["python-1"], agent.url, *way), Webhook(stage.inside, host).config
     task_id = scripted.hold(caller)
-    with pytest.raises(SdkError, match="address_blocked"):
+    with pytest.raises(SdkError, match=caller.error_pattern("address_blocked")):
         caller.call("CreateTaskPushNotificationConfig", taskId=task_id, **config)
     assert not caller.call("ListTaskPushNotificationConfigs", taskId=task_id).get("configs")
 
@@ -78,8 +78,8 @@ def test_a_webhook_that_points_inside_is_refused(host, way, agent, stage, sdks):
 
 def test_a_webhook_whose_name_later_points_inside_gets_no_connection(agent, stage, sdks):
     caller, webhook = Caller(sdks["python-1"], agent.url), Webhook(stage.origin, "moves.hosts.test")
-    task_id = scripted.hold(caller)
-    caller.call("CreateTaskPushNotificationConfig", taskId=task_id, **webhook.config)
+    task_id = scripted.hold(caller, taskPushNotificationConfig=webhook.config)
+    webhook.until("TASK_STATE_WORKING")
 
     stage.dns.addresses = [INSIDE]
     scripted.release(agent, task_id)

@@ -53,6 +53,11 @@ class Caller:
     def __init__(self, sdk: Sdk, url: str, binding: str = "JSONRPC", version: str = "1.0"):
         self.sdk, self.interface = sdk, {"url": url, "binding": binding, "version": version}
 
+    def error_pattern(self, reason: str) -> str:
+        """Over 0.3 REST, the Python SDKs drop an error's body, and raise only its status."""
+        is_old_rest = (self.interface["binding"], self.interface["version"]) == ("HTTP+JSON", "0.3")
+        return "HTTP Error 400" if is_old_rest else reason
+
     def events(self, method: str, **params: Any) -> Iterator[Any]:
         return self.sdk.call(self.interface | {"method": method, "params": params})
 

@@ -23,10 +23,10 @@ class Webhook:
         }
         self.received: Queue[Request] = Queue()
 
-    def until_completed(self) -> list[Request]:
-        """Waits for the notifications up to the one that says a task is complete."""
+    def until(self, state: str = "TASK_STATE_COMPLETED") -> list[Request]:
+        """Waits for the notifications up to the update that has this state."""
         requests = [self.received.get(timeout=PATIENCE)]
-        while _state(json.loads(requests[-1].body)) != "TASK_STATE_COMPLETED":
+        while _state(json.loads(requests[-1].body)) != state:
             requests.append(self.received.get(timeout=PATIENCE))
         return requests
 
