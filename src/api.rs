@@ -6,16 +6,17 @@ mod files;
 mod links;
 mod query;
 mod route;
+mod webhook;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, Method, Request};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 
 use crate::config::Config;
-use crate::gateway::{Caller, Operation};
+use crate::gateway::{Caller, Operation, Role, WEBHOOK_ROUTE};
 use crate::http::{Reply, Upload};
 use crate::observe::Audit;
 use crate::policy::{Expectation, Host, Size, Target};
@@ -46,7 +47,7 @@ impl Api {
         check_intent(&head, config)?;
         let route = Route::find(&head.method, head.uri.path())?;
         let client = match route {
-            Route::Health | Route::Ca | Route::Bundle => None,
+            Route::Health | Route::Ca | Route::Bundle | Route::Webhook => None,
             _ => client.map_err(challenge)?,
         };
         let query = Query::parse(head.uri.query().unwrap_or_default(), route.parameters())?;
@@ -63,6 +64,7 @@ impl Api {
             accept: query.accept.clone(),
             encode_twice: query.encode_twice,
             authorization,
+            role: Role::Api,
         };
         let context = Context {
             operation: generation.gateway.begin(caller, audit.clone())?,
@@ -73,11 +75,14 @@ impl Api {
         };
         match route {
             Route::Health => Ok(plain("ok\n")),
+            Route::Webhook => webhook::notify(&head, body, &generation.gateway, &audit).await,
             Route::Ca => answer::trust_file(&generation.trust.path(TrustFile::Ca), expect).await,
             Route::Bundle => {
                 answer::trust_file(&generation.trust.path(TrustFile::Bundle), expect).await
             }
-            Route::Limits => Ok(answer::limits(config)),
+            Route::Limits => {
+                Ok(answer::json(StatusCode::OK, generation.gateway.limits().to_string()))
+            }
             Route::Fetch => context.fetch(body).await,
             Route::Ingest => context.ingest(body).await,
             Route::Publish => context.publish(body).await,
@@ -127,7 +132,11 @@ fn check_intent(head: &http::request::Parts, config: &Config) -> Result<(), Refu
             .hint("Use fetchgate as a proxy for other hosts. If this name is its own, set url under [listen]."));
     }
     let is_read = matches!(head.method, Method::GET | Method::HEAD);
-    if !is_read && head.headers.get("fetchgate-api").is_none_or(|value| value != "1") {
+    // A webhook's URL is signed, and the agent's SDK would add no header.
+    if !is_read
+        && head.uri.path() != WEBHOOK_ROUTE
+        && head.headers.get("fetchgate-api").is_none_or(|value| value != "1")
+    {
         return Err(Refusal::new(
             Code::InvalidRequest,
             "this request lacks the header Fetchgate-Api: 1",

@@ -10,6 +10,7 @@ mod get;
 mod mcp;
 mod put;
 mod redact;
+mod relay_flags;
 mod reload;
 mod run;
 mod serve;
@@ -55,6 +56,7 @@ const LOG_VARIABLE: &str = "FETCHGATE_LOG";
 const EXAMPLES: &str = "\
 Examples:
   fetchgate run --tunnel api.example.com -- python agent.py
+  fetchgate run --a2a 8080:8000 --tunnel api.example.com -- python agent.py
   fetchgate run --browse --tunnel api.example.com -- coding-agent
   fetchgate serve --config fetchgate.toml
   fetchgate get https://example.com/report.pdf -o report.pdf --type application/pdf
@@ -121,6 +123,10 @@ struct PolicyFlags {
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     tunnel: Vec<HostPattern>,
 
+    /// Let the agent call the A2A peer at HOST, and check the files in its answers; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    peer: Vec<HostPattern>,
+
     /// Open one private service, such as http://localhost:11434; may be repeated
     #[arg(long, value_name = "ORIGIN", value_parser = parse_origin)]
     allow: Vec<Origin>,
@@ -128,8 +134,8 @@ struct PolicyFlags {
 
 impl PolicyFlags {
     fn apply(self, source: Source) -> Source {
-        let Self { browse, report, max_redirects, max_size, tunnel, allow } = self;
-        Source { browse, report, max_redirects, max_size, tunnel, allow, ..source }
+        let Self { browse, report, max_redirects, max_size, tunnel, peer, allow } = self;
+        Source { browse, report, max_redirects, max_size, tunnel, peer, allow, ..source }
     }
 }
 

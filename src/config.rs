@@ -3,6 +3,7 @@
 mod error;
 mod file;
 mod referenced;
+mod relay;
 mod rules;
 mod sections;
 #[cfg(test)]
@@ -18,7 +19,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::policy::{Host, HostPattern, Origin, Policy, Scheme, Secret, Size, Target, TypeSet};
 pub use error::ConfigError;
-pub use values::{HumanDuration, parse_origin};
+pub use relay::{Relay, RelayFlag};
+pub use values::{HumanDuration, parse_base_url, parse_origin};
 
 /// The annotated default, which `init` prints.
 pub const DEFAULT_FILE: &str = include_str!("../config/fetchgate.toml");
@@ -33,6 +35,9 @@ pub struct Source {
     pub max_size: Option<Size>,
     pub tunnel: Vec<HostPattern>,
     pub allow: Vec<Origin>,
+    pub peer: Vec<HostPattern>,
+    pub a2a: Option<RelayFlag>,
+    pub a2a_url: Option<Target>,
     pub browse: bool,
     pub report: bool,
     pub log_file: Option<PathBuf>,
@@ -51,6 +56,7 @@ pub struct Config {
     pub store: Store,
     pub links: Links,
     pub a2a: A2a,
+    pub relay: Option<Relay>,
     pub handles: Handles,
     pub log: Log,
     /// The variables that secrets were read from.
@@ -64,6 +70,7 @@ pub struct Listen {
     pub admin: Option<SocketAddr>,
     pub transparent: Option<SocketAddr>,
     pub links: Option<SocketAddr>,
+    pub a2a: Option<SocketAddr>,
     pub allow_anonymous: bool,
 }
 
@@ -149,6 +156,25 @@ pub struct A2a {
     pub max_inline: Size,
     pub sha256_key: String,
     pub size_key: String,
+    pub deliver: Deliver,
+    pub send: Outbound,
+    /// Whether `fileWithBytes` is written as the Python SDKs read it.
+    pub encode_twice: bool,
+}
+
+/// How a checked file is handed to the agent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deliver {
+    Inline,
+    Link,
+    Handle,
+}
+
+/// How a file over `max_inline` goes to a peer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outbound {
+    Link,
+    Inline,
 }
 
 #[derive(Debug, PartialEq)]
@@ -225,15 +251,17 @@ impl Config {
 }
 
 impl Listen {
-    /// A free port on loopback. Java cannot send a proxy password, so none is asked for.
-    pub fn private() -> Self {
+    /// For one command: a free port on loopback, and the listeners that face its peers. Java
+    /// cannot send a proxy password, so none is asked for.
+    pub fn private(&self) -> Self {
         let proxy = SocketAddr::from(([127, 0, 0, 1], 0));
         Self {
             proxy,
             url: None,
             admin: None,
             transparent: None,
-            links: None,
+            links: self.links,
+            a2a: self.a2a,
             allow_anonymous: true,
         }
     }
@@ -259,7 +287,7 @@ impl Listen {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        [Some(self.proxy), self.admin, self.transparent, self.links].into_iter().flatten()
+        [Some(self.proxy), self.admin, self.transparent, self.links, self.a2a].into_iter().flatten()
     }
 }
 

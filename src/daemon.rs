@@ -1,8 +1,8 @@
 //! Puts the parts together, and keeps them running: listeners, reload and drain.
 
 mod admin;
-mod links;
 mod listener;
+mod peers;
 
 use std::io;
 use std::sync::Arc;
@@ -22,8 +22,9 @@ use crate::http::Server;
 use crate::observe::{Audience, Metrics, Observer, cannot, notice, warning};
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
 use crate::store::Store;
-use crate::upstream::Roots;
+use crate::upstream::{Roots, agent_client};
 use listener::{ConnectionLimit, Listeners};
+use peers::Door;
 
 pub struct Daemon {
     source: Source,
@@ -42,12 +43,20 @@ impl Daemon {
         Self::start(source, config, Audience::Daemon, None)
     }
 
-    /// A daemon for one command: on a free port, with no other listener and no key on disk.
+    /// A daemon for one command: on a free port, with no key on disk.
     pub fn private(source: Source, mut config: Config, audience: Audience) -> io::Result<Self> {
         let folder = TempDir::with_prefix("fetchgate-")
             .map_err(|error| cannot("make", "a temporary folder", error))?;
         config.tls.publish_dir = folder.path().to_owned();
-        config.listen = Listen::private();
+        config.listen = config.listen.private();
+        // A daemon with the same policy may be serving the links already, from the same store.
+        if let Some(links) =
+            config.listen.links.take_if(|links| std::net::TcpListener::bind(*links).is_err())
+        {
+            warning(format_args!(
+                "cannot listen on {links}, so links work only while another fetchgate serves them"
+            ));
+        }
         Self::start(source, config, audience, Some(folder))
     }
 
@@ -76,12 +85,11 @@ impl Daemon {
         let store = Store::new(&config, &roots, &budget)?;
         let listen = config.listen.clone();
         let listeners = Listeners::bind(&mut config.listen)?;
-        let links_tls = links::tls(&config)?;
         let gateway = Gateway::new(Fetcher::new(Arc::new(config), &roots, spool)?, store);
         gateway.start_sweeping();
-        let current =
-            watch::Sender::new(Arc::new(Generation { gateway, authority, trust, links_tls }));
-        let server = Server { observer, budget, draining: CancellationToken::new() };
+        let current = watch::Sender::new(generation(gateway, authority, trust, &roots)?);
+        let server =
+            Server { observer, budget, draining: CancellationToken::new(), faces_peers: false };
         let daemon = Self {
             source,
             listen,
@@ -96,8 +104,10 @@ impl Daemon {
 
     fn accept_on(&self, listeners: Listeners) -> io::Result<()> {
         let current = self.current.subscribe();
-        if let Some(listener) = listeners.links {
-            links::accept(listener, &self.server, &self.connections, current.clone());
+        for (door, listener) in [(Door::Links, listeners.links), (Door::A2a, listeners.a2a)] {
+            if let Some(listener) = listener {
+                peers::accept(door, listener, &self.server, &self.connections, current.clone());
+            }
         }
         let proxy = Proxy::new(self.server.clone(), current.clone(), Box::new(Api));
         let agents = ConnectionLimit {
@@ -167,17 +177,17 @@ impl Daemon {
         let authority = authority.map_or_else(|| old.authority.clone(), Arc::new);
         let (roots, trust) = (Roots::load(&config), TrustFiles::at(&config.tls.publish_dir));
         let spool = Spool::new(&config, &self.server.budget);
-        let links_tls = links::tls(&config)?;
-        let fetcher = Fetcher::new(Arc::new(config), &roots, spool)?;
-        let audit_log = self.server.observer.open(&fetcher.config.log)?;
-        trust.publish(&authority, &roots)?;
+        let gateway = old.gateway.reconfigured(Fetcher::new(Arc::new(config), &roots, spool)?);
+        let new = generation(gateway, authority, trust, &roots)?;
+        let config = new.gateway.config();
+        let audit_log = self.server.observer.open(&config.log)?;
+        new.trust.publish(&new.authority, &roots)?;
 
         // Nothing can fail from here on, so a reload changes everything or nothing.
         self.server.observer.switch_to(audit_log);
-        self.server.budget.set_limits(&fetcher.config.limits);
-        fetcher.config.warnings().iter().for_each(warning);
-        let gateway = old.gateway.reconfigured(fetcher);
-        self.current.send_replace(Arc::new(Generation { gateway, authority, trust, links_tls }));
+        self.server.budget.set_limits(&config.limits);
+        config.warnings().iter().for_each(warning);
+        self.current.send_replace(new);
         Ok(())
     }
 
@@ -193,6 +203,19 @@ impl Daemon {
         drop(self.private_folder);
         self.server.observer
     }
+}
+
+fn generation(
+    gateway: Gateway,
+    authority: Arc<Authority>,
+    trust: TrustFiles,
+    roots: &Roots,
+) -> io::Result<Arc<Generation>> {
+    let config = gateway.config();
+    let links_tls = peers::tls(config.links.tls.as_ref())?;
+    let a2a_tls = peers::tls(config.relay.as_ref().and_then(|relay| relay.tls.as_ref()))?;
+    let agent_client = config.relay.as_ref().map(|_| agent_client(roots)).transpose()?;
+    Ok(Arc::new(Generation { gateway, authority, trust, links_tls, a2a_tls, agent_client }))
 }
 
 fn authority(config: &Config) -> io::Result<Authority> {

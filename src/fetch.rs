@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::config::Config;
 use crate::file::{Checks, Spool};
-use crate::http::WantedRange;
+use crate::http::{WantedRange, filename_in};
 use crate::observe::Audit;
 use crate::policy::{Decision, Expectation, Label, Origin, Purpose, Rule, Target, TypeSet};
 use crate::refusal::{Code, Refusal};
@@ -58,6 +58,8 @@ pub struct FetchRequest<'a> {
     pub authorization: Option<HeaderValue>,
     /// Whether it came to the proxy, whose clients take the answer for the origin's own.
     pub is_proxied: bool,
+    /// Whether a stranger ordered it, and so may fill only a share of the spool.
+    pub is_parked: bool,
     /// Whether the caller asked for a range, and the origin is asked for the whole file.
     pub is_range_withheld: bool,
 }
@@ -84,6 +86,7 @@ impl FetchRequest<'_> {
             accept: None,
             authorization: None,
             is_proxied: true,
+            is_parked: false,
             is_range_withheld: false,
         }
     }
@@ -116,12 +119,12 @@ impl Fetcher {
         Ok(Self { upstream: Upstream::new(&config, roots, &spool.budget)?, config, spool })
     }
 
-    /// Starts on a URL that a peer chose.
+    /// Starts on a URL that a peer chose. Also gives the origin's name for the file.
     pub async fn start(
         &self,
         request: FetchRequest<'_>,
         audit: &Audit,
-    ) -> Result<Download, Refusal> {
+    ) -> Result<(Download, Option<String>), Refusal> {
         audit.target(&request.target);
         let decision = self.config.policy.decide(
             &request.target,
@@ -133,7 +136,8 @@ impl Fetcher {
         let response = self.open(request, decision, audit).await?;
         audit.status(response.status());
         let no_file = || Refusal::new(Code::UpstreamProtocol, "the origin answered without a file");
-        response.into_body().ok_or_else(no_file)
+        let filename = filename_in(response.headers());
+        Ok((response.into_body().ok_or_else(no_file)?, filename))
     }
 
     /// Follows `request` to a response whose head has passed. HEAD and 304 have no body.
@@ -179,7 +183,8 @@ impl Fetcher {
             download::check_head(&mut head, treatment, &checks)?;
             None
         } else {
-            Some(Download::new(&mut head, body, treatment, checks, origin, &self.spool, deadline)?)
+            let spool = if request.is_parked { &self.spool.parked() } else { &self.spool };
+            Some(Download::new(&mut head, body, treatment, checks, origin, spool, deadline)?)
         };
         let mut response = Response::new(download);
         (*response.status_mut(), *response.headers_mut()) = (head.status, head.headers);

@@ -7,6 +7,7 @@
 mod bodies;
 mod documents;
 mod framing;
+mod readings;
 
 use base64::prelude::*;
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -23,6 +24,7 @@ use crate::refusal::Code;
 pub use bodies::{codings, ranges};
 pub use documents::{data_urls, documents};
 pub use framing::framing;
+pub use readings::readings;
 
 /// A URL, two host patterns, then a `Location`.
 pub fn urls(input: &[u8]) {
@@ -194,6 +196,7 @@ mod tests {
             ("codings", super::codings),
             ("data_urls", super::data_urls),
             ("ranges", super::ranges),
+            ("readings", super::readings),
         ] {
             for seed in fs::read_dir(fuzz.join("seeds").join(name)).unwrap() {
                 let seed = seed.unwrap().path();

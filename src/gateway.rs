@@ -5,14 +5,18 @@
 
 mod acquire;
 mod client;
+mod deliver;
 mod document;
+mod events;
 mod expand;
 mod files;
 mod ingest;
 mod publish;
+mod relayed;
 mod remote;
 mod stow;
 mod uploads;
+mod webhooks;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -22,19 +26,21 @@ use http::HeaderValue;
 use tokio::time::Instant;
 
 use crate::a2a::PartialArtifacts;
-use crate::budget::Budget;
+use crate::budget::{Budget, ComputePool};
 use crate::config::Config;
 use crate::fetch::Fetcher;
 use crate::file::{Checks, Spool};
 use crate::observe::Audit;
-use crate::policy::TypeSet;
+use crate::policy::{Expectation, Origin, TypeSet};
 use crate::refusal::Refusal;
 use crate::store::{Batch, Store, StoreOptions};
 pub use client::GatewayClient;
 pub use files::NewFile;
 pub use ingest::{IngestOptions, Ingested};
+pub use relayed::Relayed;
 pub use remote::Remote;
 use uploads::UploadsInProgress;
+pub use webhooks::WEBHOOK_ROUTE;
 
 #[derive(Clone)]
 pub struct Gateway {
@@ -57,6 +63,21 @@ pub struct Caller {
     pub encode_twice: bool,
     /// Sent to origins whose rule says `forward_authorization`.
     pub authorization: Option<HeaderValue>,
+    pub role: Role,
+}
+
+/// Whose document an operation works on.
+#[derive(Clone, Default, PartialEq)]
+pub enum Role {
+    /// A program that called the API.
+    #[default]
+    Api,
+    /// Whoever reached the A2A relay. The flag is for a request whose path is a webhook's.
+    Stranger { is_about_webhooks: bool },
+    /// A peer that the agent called.
+    Peer(Origin),
+    /// The agent itself, whose own files the policy has no say in.
+    Agent,
 }
 
 /// One caller's request, under the config that was in force when it came.
@@ -65,6 +86,10 @@ pub struct Operation {
     gateway: Gateway,
     caller: Caller,
     audit: Audit,
+    /// Its time limits count from here.
+    started: Instant,
+    /// Of the spool, a stranger gets only a share.
+    spool: Spool,
     /// For the files that it stores.
     options: StoreOptions,
     /// The size of the files that it has brought in, and of those on their way.
@@ -99,13 +124,86 @@ impl Gateway {
 
     pub fn begin(&self, caller: Caller, audit: Audit) -> Result<Operation, Refusal> {
         let options = self.store.options(caller.client.as_deref(), caller.retention)?;
-        Ok(Operation { gateway: self.clone(), caller, audit, options, files_size: Arc::default() })
+        let spool = match caller.role {
+            Role::Stranger { .. } => self.fetcher.spool.parked(),
+            _ => self.fetcher.spool.clone(),
+        };
+        let (gateway, started, files_size) = (self.clone(), Instant::now(), Arc::default());
+        Ok(Operation { gateway, caller, audit, started, spool, options, files_size })
+    }
+
+    /// For the A2A relay, which works as its configured client.
+    pub fn begin_relayed(&self, role: Role, audit: Audit) -> Result<Operation, Refusal> {
+        let client = self.config().relay.as_ref().and_then(|relay| relay.client.clone());
+        self.begin_as(client, role, audit)
+    }
+
+    pub fn begin_as(
+        &self,
+        client: Option<String>,
+        role: Role,
+        audit: Audit,
+    ) -> Result<Operation, Refusal> {
+        audit.client(client.as_deref());
+        let encode_twice = self.config().a2a.encode_twice;
+        self.begin(Caller { client, role, encode_twice, ..Caller::default() }, audit)
+    }
+
+    /// What a peer needs to know before it sends a file. Sizes are bytes.
+    pub fn limits(&self) -> serde_json::Value {
+        let config = self.config();
+        let settings = &config.policy.fallback().settings;
+        serde_json::json!({
+            "maxSize": settings.max_size.0,
+            "maxInline": config.a2a.max_inline.0,
+            "maxDocumentSize": config.limits.json_body.0,
+            "filesPerDocument": config.limits.files_per_document,
+            "bytesPerDocument": config.limits.bytes_per_document.0,
+            "types": settings.types,
+            "requireDigest": settings.require_digest,
+            "maxRedirects": settings.max_redirects,
+            "sha256Key": config.a2a.sha256_key,
+            "sizeKey": config.a2a.size_key,
+            "retentionSeconds": config.store.retention.as_secs(),
+            "maxRetentionSeconds": config.store.max_retention.as_secs(),
+            "links": config.links.base_url.is_some() || config.relay.is_some(),
+            "linkLifetimeSeconds": config.store.retention.as_secs() / 2,
+            "handleMinSize": config.handles.min_size.0,
+        })
+    }
+}
+
+impl Role {
+    fn sender(&self) -> String {
+        match self {
+            Self::Peer(origin) => origin.to_string(),
+            Self::Stranger { .. } => "relay".to_owned(),
+            Self::Api | Self::Agent => String::new(),
+        }
     }
 }
 
 impl Operation {
+    /// The same request, for a document that somebody else wrote.
+    pub fn in_role(&self, role: Role) -> Self {
+        Self { caller: Caller { role, ..self.caller.clone() }, ..self.clone() }
+    }
+
+    /// The same request with its limits afresh, for an answer or an event that was long in coming.
+    pub fn renewed(&self) -> Result<Self, Refusal> {
+        let new = self.gateway.begin(self.caller.clone(), self.audit.clone())?;
+        Ok(Self { spool: self.spool.clone(), ..new })
+    }
+
+    pub fn pool(&self) -> &ComputePool {
+        &self.budget().pool
+    }
+
     /// The checks on a file that comes from no host.
     fn checks(&self) -> Checks {
+        if self.caller.role == Role::Agent {
+            return Checks::of_caller(Expectation::default());
+        }
         let rule = self.config().policy.fallback().clone();
         Checks { accept: self.caller.accept.clone(), ..Checks::new(rule, Some(self.audit.clone())) }
     }
@@ -128,11 +226,11 @@ impl Operation {
 
     /// For whatever the request has to wait for.
     fn deadline(&self) -> Instant {
-        Instant::from_std(self.audit.started()) + self.config().timeout()
+        self.started + self.config().timeout()
     }
 
     fn spool(&self) -> &Spool {
-        &self.gateway.fetcher.spool
+        &self.spool
     }
 
     fn store(&self) -> &Arc<Store> {

@@ -1,5 +1,7 @@
 //! HTTP as every door speaks it: connections, bodies, header rules and server-sent events.
 
+mod disposition;
+mod event;
 pub mod headers;
 mod range;
 mod reply;
@@ -14,15 +16,15 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::refusal::Refusal;
+pub use disposition::filename_in;
+pub use event::Event;
 #[cfg(any(test, fuzzing))]
 pub use range::parse_range;
 pub use range::{ContentRange, WantedRange, describe_part, is_range_header};
 pub use reply::{Payload, Reply, raw_response};
 pub use server::{Io, Server};
 pub use socket::{Activity, ConnectionPermit, Socket};
-#[cfg(any(test, fuzzing))]
-pub use sse::write_event;
-pub use sse::{EventPiece, EventReader};
+pub use sse::{EventPiece, EventReader, write_event};
 pub use upload::Upload;
 pub use wire::Wire;
 

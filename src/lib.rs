@@ -43,6 +43,8 @@ mod proxy;
 
 mod api;
 
+mod a2a_relay;
+
 mod mcp;
 
 mod daemon;

@@ -26,7 +26,6 @@ use sink::Sink;
 pub struct Observer {
     pub metrics: Metrics,
     pub audience: Audience,
-    /// Filled only for [`Audience::Wrapper`].
     refusals: Mutex<RefusalNotices>,
     lines: Sink,
     is_text: AtomicBool,
@@ -84,6 +83,12 @@ impl Observer {
     pub fn switch_to(&self, log: AuditLog) {
         self.is_text.store(log.is_text, Ordering::Relaxed);
         self.lines.redirect(log.destination);
+    }
+
+    fn warn(&self, refusal: &Refusal) {
+        if self.audience != Audience::Command {
+            lock(&self.refusals).print_now_and_then(refusal);
+        }
     }
 
     /// For what is only suspected of a connection to `origin`. Only a person at a terminal is told.

@@ -1,7 +1,7 @@
 //! The proxy's front door: who is calling, and which way each request goes.
 //!
 //! A request is read by `http`, judged here, and handed to `deliver` (the `fetch` action),
-//! `relay` (`api` and `browse`), `connect` (CONNECT and tunnels) or the API.
+//! `relay` (`api`, `a2a` and `browse`), `connect` (CONNECT and tunnels) or the API.
 
 mod authority;
 mod browse;
@@ -10,6 +10,7 @@ mod connect;
 mod deliver;
 mod distrust;
 mod hello;
+mod peer;
 mod pipe;
 mod rate;
 mod reissue;
@@ -29,7 +30,7 @@ use http::{HeaderValue, Method, Request};
 use tokio::sync::watch;
 
 use crate::fetch::Fetcher;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, WEBHOOK_ROUTE};
 use crate::http::{Activity, Io, Reply, Server, Socket, Upload, headers};
 use crate::observe::Audit;
 use crate::policy::{
@@ -39,7 +40,7 @@ use crate::refusal::{Code, Refusal};
 pub use authority::Authority;
 use caller::{Caller, Credentials};
 use rate::RateLimiter;
-use splice::IdleTimer;
+pub use splice::IdleTimer;
 pub use trust::{TrustFile, TrustFiles};
 
 pub struct Proxy {
@@ -57,6 +58,9 @@ pub struct Generation {
     pub authority: Arc<Authority>,
     pub trust: TrustFiles,
     pub links_tls: Option<Arc<rustls::ServerConfig>>,
+    pub a2a_tls: Option<Arc<rustls::ServerConfig>>,
+    /// For the agent behind the A2A relay.
+    pub agent_client: Option<reqwest::Client>,
 }
 
 /// The service that answers requests for the proxy itself.
@@ -153,7 +157,11 @@ impl Proxy {
         let config = generation.gateway.config();
         let named = named_origin(&request, channel.inside.as_ref())?;
         let origin = match named {
-            Some(origin) if !config.listen.is_reached_at(&origin) => origin,
+            Some(origin)
+                if !config.listen.is_reached_at(&origin) && !is_old_webhook(&origin, &request) =>
+            {
+                origin
+            }
             _ => {
                 return self
                     .call_api(request, channel, caller.into_owned(), generation, audit)
@@ -183,7 +191,7 @@ impl Proxy {
         let exchange = Exchange { target, method, extra, caller: &caller, client, decision, audit };
         match action {
             Action::Fetch => self.deliver(request.into_parts().0, expect, exchange, fetcher).await,
-            _ => Box::pin(self.relay(request, exchange, fetcher)).await,
+            _ => Box::pin(self.relay(request, exchange, &generation.gateway)).await,
         }
     }
 
@@ -305,6 +313,12 @@ async fn extra_in(request: &mut Request<Upload>, action: Action) -> Option<Extra
 /// Any other upgrade, such as h2c, would carry requests that no rule has seen, and is ignored.
 fn is_websocket(request: &Request<Upload>) -> bool {
     headers::has_word(request.headers(), &UPGRADE, "websocket")
+}
+
+/// An agent may have kept a webhook's URL from an earlier `run`, which had another port.
+fn is_old_webhook(origin: &Origin, request: &Request<Upload>) -> bool {
+    let is_signed = request.uri().query().is_some_and(|query| query.starts_with("to="));
+    request.uri().path() == WEBHOOK_ROUTE && is_signed && origin.host.is_loopback()
 }
 
 /// The origin that a request is for. `None` if it names none, and so is for the proxy itself.

@@ -11,6 +11,8 @@ mod output;
 mod quota;
 mod read;
 mod record;
+mod shared;
+mod signer;
 mod skipped;
 mod sweep;
 #[cfg(test)]
@@ -37,10 +39,12 @@ pub use batch::Batch;
 use digest_cache::DigestCache;
 pub use id::FileId;
 pub use links::{Grant, Links};
-pub use output::{InlineFile, Output};
+pub use output::{Inline, Output};
 use quota::Quota;
 use read::BlobReader;
 pub use record::{Description, Record};
+pub use shared::SharedFile;
+pub use signer::Signer;
 
 pub struct Store {
     backend: Arc<Backend>,
@@ -55,6 +59,7 @@ pub struct Store {
 pub struct StoreOptions {
     pub owner: Option<String>,
     pub expires_at: Timestamp,
+    pub retention: Duration,
 }
 
 impl Store {
@@ -94,7 +99,7 @@ impl Store {
         let end = Timestamp::now().as_duration().unsigned_abs() + retention;
         let expires_at =
             Timestamp::from_second(end.as_secs_f64().ceil() as i64).unwrap_or(Timestamp::MAX);
-        Ok(StoreOptions { owner: owner.map(str::to_owned), expires_at })
+        Ok(StoreOptions { owner: owner.map(str::to_owned), expires_at, retention })
     }
 
     /// Returns once the file is durable.

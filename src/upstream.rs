@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::{CONTENT_TYPE, UPGRADE};
+use http::header::{CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, Method, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use tokio::time::{Instant, timeout};
@@ -33,15 +33,16 @@ use tracing::debug;
 use crate::budget::{Budget, Category, Holder};
 use crate::config::{Config, HumanDuration};
 use crate::http::Wire;
+use crate::http::headers::words;
 use crate::observe::Audit;
 use crate::policy::{Origin, Purpose, Rule, Scheme, Target};
 use crate::refusal::{Code, Refusal, root_cause};
-use body::{BULK_COST, QUIET_COST};
-pub use body::{Closure, OriginBody};
+use body::QUIET_COST;
+pub use body::{BULK_COST, Closure, OriginBody};
 use connection::{Connection, HttpVersion, LARGE_WINDOW, Protocol, SMALL_WINDOW};
 use dial::Dialler;
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
-pub use named::named_endpoint_client;
+pub use named::{agent_client, named_endpoint_client};
 use pool::{Key, Lease, Pool};
 use replay::Replay;
 use router::Routes;
@@ -136,7 +137,7 @@ impl Upstream {
         let mut large_window =
             self.budget.memory(Category::Buffer, holder).try_claim(LARGE_WINDOW as usize);
         let window = if large_window.is_some() { LARGE_WINDOW } else { SMALL_WINDOW };
-        let protocol = protocol(&outgoing, window);
+        let protocol = protocol(&outgoing, window, destination.first.0);
         let is_repeatable = body.is_none() && outgoing.method.is_safe();
         let copy = || self.budget.memory(Category::Buffer, holder).claim();
         let body = body.map(|body| Replay::new(body, copy()));
@@ -162,6 +163,11 @@ impl Upstream {
             };
             let failure = match answer {
                 Ok(response) => {
+                    check_transfer_coding(
+                        destination.origin,
+                        response.headers(),
+                        outgoing.purpose,
+                    )?;
                     large_window.take_if(|_| lease.frames_seen().is_none());
                     return Ok(OriginBody::wrap(response, lease, memory, large_window));
                 }
@@ -255,7 +261,7 @@ impl Destination<'_> {
     }
 }
 
-fn protocol(outgoing: &Outgoing, window: u32) -> Protocol {
+fn protocol(outgoing: &Outgoing, window: u32, rule: &Rule) -> Protocol {
     let content_type = outgoing.headers.get(CONTENT_TYPE).map(|value| value.as_bytes());
     let is_grpc = content_type.is_some_and(|value| {
         value == b"application/grpc" || value.starts_with(b"application/grpc+")
@@ -267,7 +273,29 @@ fn protocol(outgoing: &Outgoing, window: u32) -> Protocol {
     } else {
         HttpVersion::Any
     };
-    Protocol { version, window, is_grpc }
+    // By default, gRPC servers hang up on a client that pings more often than every five minutes.
+    let least = if is_grpc { Duration::from_mins(6) } else { Duration::from_secs(3) };
+    Protocol { version, window, ping_after: (rule.settings.read_timeout / 3).max(least) }
+}
+
+/// hyper undoes only `chunked`, and the header that names any other is not passed on.
+fn check_transfer_coding(
+    origin: &Origin,
+    headers: &HeaderMap,
+    purpose: Purpose,
+) -> Result<(), Refusal> {
+    if words(headers, &TRANSFER_ENCODING).all(|word| word.eq_ignore_ascii_case("chunked")) {
+        return Ok(());
+    }
+    let message = format!("{} sent a transfer coding other than chunked", origin.host);
+    let refusal = Refusal::new(Code::UpstreamProtocol, message);
+    Err(match purpose {
+        Purpose::Service => refusal.hint(format!(
+            "To leave it to the program, with no other check, pass --tunnel {}.",
+            origin.authority()
+        )),
+        Purpose::PeerFile => refusal,
+    })
 }
 
 /// The refusal for the time limit `key`. Its message reads "<host> <what> <limit>".
@@ -281,7 +309,11 @@ pub fn silent(rule: &Rule, origin: &Origin) -> Refusal {
     timed_out(rule, origin, "sent nothing for", "read_timeout", rule.settings.read_timeout)
 }
 
-pub fn broken(origin: &Origin, error: &dyn std::error::Error) -> Refusal {
+pub fn broken(origin: &Origin, error: &(dyn std::error::Error + 'static)) -> Refusal {
+    if error.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_timeout) {
+        return Refusal::new(Code::Timeout, format!("{} stopped answering HTTP/2 pings", origin.host))
+            .hint("Try again. If the origin was only busy, raise read_timeout in its rule or under [policy].");
+    }
     let message =
         format!("the answer from {} is broken or cut short: {}", origin.host, root_cause(error));
     Refusal::new(Code::UpstreamProtocol, message)

@@ -8,6 +8,7 @@ services:
       context: ../..
       dockerfile: deploy/docker/Dockerfile
     networks: [inside, outside]
+    ports: ["127.0.0.1:8080:8080"] # the A2A relay; never publish 3128
     volumes:
       # The folder, since a mounted file goes stale when an editor replaces it.
       - ./policy:/etc/fetchgate:ro

@@ -1,5 +1,6 @@
 //! Inline bytes on their way to being one file: a single part's, or many chunks'.
 
+use futures_util::TryStreamExt;
 use sha2::{Digest as _, Sha256};
 
 use super::Dialect;
@@ -87,6 +88,30 @@ impl Assembly {
         inner.hasher.update(&block);
         inner.head.extend(block.iter().take(SNIFF_LEN - inner.head.len()));
         inner.bytes.push(&block).await
+    }
+
+    /// Whether the bytes so far are the whole file, as far as `expect` can tell.
+    pub async fn is_complete(&self, expect: &Expectation) -> Result<bool, Refusal> {
+        if expect.proves_length()
+            && self.unwrapped.as_ref().is_some_and(|inner| inner.is_proved_by(expect))
+        {
+            return Ok(true);
+        }
+        let Some(sha256) = expect.sha256 else { return Ok(expect.size == Some(self.bytes.len())) };
+        if expect.size.is_some_and(|size| size != self.bytes.len()) {
+            return Ok(false);
+        }
+        let (mut hasher, mut blocks) = (Sha256::new(), self.bytes.blocks());
+        while let Some(block) = blocks.try_next().await? {
+            hasher.update(&block);
+        }
+        Ok(Digest::from(hasher) == sha256)
+    }
+
+    /// Whether the bytes may be the file's base64, and `expect` does not settle it.
+    pub fn is_ambiguous(&self, expect: &Expectation) -> bool {
+        let is_open = |inner: &Unwrapped| inner.bytes.len() > 0 && !inner.is_proved_by(expect);
+        !expect.proves_length() && self.unwrapped.as_ref().is_some_and(is_open)
     }
 
     /// The file, and whether it had been encoded twice.

@@ -19,7 +19,9 @@ pub async fn decode_data_url(
     let least = url.least_size();
     check(least).and_then(|()| checks.within_limit(least, false))?;
 
-    let label = Label::parse(&url.media_type);
+    // This is what a URL with no type gets, and its charset would end up on a picture.
+    let label =
+        Label::parse(url.media_type.strip_suffix(";charset=US-ASCII").unwrap_or(&url.media_type));
     let (mut intake, mut size) = (Intake::new(Checks { label, ..checks }, spool), 0);
     for block in url.blocks() {
         let block = block?;

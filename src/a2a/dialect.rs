@@ -71,20 +71,40 @@ impl Dialect {
         }
     }
 
+    pub fn text_part<'a>(self, text: &str) -> Object<'a> {
+        self.tagged("text").with_str("text", text)
+    }
+
     /// The status of a task that waits for the peer. Only this state lets it send a file again.
-    pub fn input_required(self, message_id: &str, text: &str) -> Object<'static> {
-        let (state, role, list) = match self {
-            Self::V1 => ("TASK_STATE_INPUT_REQUIRED", "ROLE_AGENT", "parts"),
-            Self::V03 => ("input-required", "agent", "parts"),
-            Self::V03Rest => ("TASK_STATE_INPUT_REQUIRED", "ROLE_AGENT", "content"),
+    pub fn input_required(self, id: &str, context_id: &str, text: &str) -> Object<'static> {
+        let state = if self == Self::V03 { "input-required" } else { "TASK_STATE_INPUT_REQUIRED" };
+        Object::default()
+            .with_str("state", state)
+            .with("message", self.message(id, context_id, text))
+    }
+
+    /// The answer to a message, or the one event of its stream.
+    pub fn failed_task(self, id: &str, context_id: &str, text: &str) -> Object<'static> {
+        let state = if self == Self::V03 { "failed" } else { "TASK_STATE_FAILED" };
+        let message = self.message(id, context_id, text).with_str("taskId", id);
+        let status = Object::default().with_str("state", state).with("message", message);
+        let task = self
+            .tagged("task")
+            .with_str("id", id)
+            .with_str("contextId", context_id)
+            .with("status", status);
+        if self == Self::V03 { task } else { Object::default().with("task", task) }
+    }
+
+    fn message(self, id: &str, context_id: &str, text: &str) -> Object<'static> {
+        let (role, list) = match self {
+            Self::V1 => ("ROLE_AGENT", "parts"),
+            Self::V03 => ("agent", "parts"),
+            Self::V03Rest => ("ROLE_AGENT", "content"),
         };
-        let parts = format!("[{}]", self.tagged("text").with_str("text", text));
-        let message = self
-            .tagged("message")
-            .with_str("messageId", message_id)
-            .with_str("role", role)
-            .with(list, parts);
-        Object::default().with_str("state", state).with("message", message)
+        let message =
+            self.tagged("message").with_str("messageId", id).with_str("contextId", context_id);
+        message.with_str("role", role).with(list, format!("[{}]", self.text_part(text)))
     }
 
     /// An artifact update as an event of a stream.
@@ -95,7 +115,7 @@ impl Dialect {
         }
     }
 
-    fn tagged(self, kind: &str) -> Object<'static> {
+    fn tagged<'a>(self, kind: &str) -> Object<'a> {
         if self == Self::V03 { Object::default().with_str("kind", kind) } else { Object::default() }
     }
 }

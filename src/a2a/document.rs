@@ -13,6 +13,11 @@ pub struct Document<'a> {
     /// In document order.
     pub parts: Vec<Part<'a>>,
     pub artifacts: Vec<Artifact<'a>>,
+    /// The status updates that end a task.
+    pub endings: Vec<Node<'a>>,
+    /// The first that it names.
+    pub task_id: Option<Node<'a>>,
+    pub context_id: Option<Node<'a>>,
     max_parts: usize,
 }
 
@@ -21,6 +26,8 @@ pub struct Artifact<'a> {
     pub pointer: String,
     /// The update that carries it, if it is not part of a Task.
     pub update: Option<Node<'a>>,
+    /// The update or the Task that it is a member of.
+    pub parent: Node<'a>,
     /// The outermost object around it: the document, or one item of a batch.
     pub event: Node<'a>,
     /// Its file parts, as indexes into the document's.
@@ -28,22 +35,56 @@ pub struct Artifact<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(body: &'a [u8], max_parts: usize, meter: &mut Meter) -> Result<Self, Refusal> {
+    pub fn parse_root(body: &'a [u8]) -> Result<Node<'a>, Refusal> {
         let root = Node::parse(body)?;
         if !root.is_object() && !root.is_array() && !root.is_null() {
             return Err(Refusal::new(Code::InvalidRequest, "an A2A document is a JSON object"));
         }
-        Self::read(root, max_parts, meter)
+        Ok(root)
     }
 
     /// Gives up once it has seen more than `max_parts` file parts.
     pub fn read(root: Node<'a>, max_parts: usize, meter: &mut Meter) -> Result<Self, Refusal> {
-        let mut document = Self { root, parts: Vec::new(), artifacts: Vec::new(), max_parts };
+        Self::read_as(root, true, max_parts, meter)
+    }
+
+    /// The same for what travels between agents. There an object at the top with a `url` is a card
+    /// or a webhook, and never a part.
+    pub fn read_message(
+        root: Node<'a>,
+        max_parts: usize,
+        meter: &mut Meter,
+    ) -> Result<Self, Refusal> {
+        Self::read_as(root, false, max_parts, meter)
+    }
+
+    /// Its file parts, but for chunks, which are no files and are ready to send as they are.
+    pub fn whole_files(&self) -> impl Iterator<Item = &Part<'a>> {
+        let mut is_chunk = vec![false; self.parts.len()];
+        for artifact in self.artifacts.iter().filter(|artifact| artifact.is_concatenated()) {
+            is_chunk[artifact.parts.clone()].fill(true);
+        }
+        self.parts
+            .iter()
+            .zip(is_chunk)
+            .filter(|(part, is_chunk)| !is_chunk || part.inline().is_none())
+            .map(|(part, _)| part)
+    }
+
+    fn read_as(
+        root: Node<'a>,
+        may_be_part: bool,
+        max_parts: usize,
+        meter: &mut Meter,
+    ) -> Result<Self, Refusal> {
+        let (parts, artifacts, endings) = Default::default();
+        let mut document =
+            Self { root, parts, artifacts, endings, task_id: None, context_id: None, max_parts };
         let items = root.items().enumerate().map(|(index, item)| (item, format!("/{index}")));
         for (event, pointer) in items.chain([(root, String::new())]) {
             let known = document.parts.len();
             document.visit(event, &pointer, event, meter)?;
-            match Part::read(event, || pointer.clone()) {
+            match may_be_part.then(|| Part::read(event, || pointer.clone())).flatten() {
                 // Whichever reading we took, the files of the other would pass unchecked.
                 Some(_) if document.parts.len() > known => {
                     return Err(invalid("the document is a file part, and holds others too"));
@@ -77,8 +118,15 @@ impl<'a> Document<'a> {
                 "the document nests deeper than any A2A message does",
             ));
         }
-        let mut entered = Vec::new();
+        let (mut entered, mut ids, mut status) = (Vec::new(), [None; 2], None);
         for (key, value) in node.members() {
+            match &*key {
+                "taskId" | "task_id" => ids[0] = Some(value),
+                "id" => ids[1] = Some(value),
+                "contextId" | "context_id" => _ = self.context_id.get_or_insert(value),
+                "status" => status = Some(value),
+                _ => {}
+            }
             // Two of a name would share a pointer, and each would make us read their parent again.
             if CONTAINERS.contains(&&*key) || matches!(&*key, "artifact" | "artifacts") {
                 if entered.contains(&key) {
@@ -102,13 +150,13 @@ impl<'a> Document<'a> {
                 "artifact" => self.visit_artifact(
                     value,
                     format!("{pointer}/{key}"),
-                    Some(node),
+                    (node, true),
                     event,
                     meter,
                 )?,
                 "artifacts" => {
                     for (index, artifact) in value.items().enumerate() {
-                        self.visit_artifact(artifact, item(index), None, event, meter)?;
+                        self.visit_artifact(artifact, item(index), (node, false), event, meter)?;
                     }
                 }
                 name if CONTAINERS.contains(&name) => {
@@ -120,6 +168,12 @@ impl<'a> Document<'a> {
                 _ => {}
             }
         }
+        // Elsewhere an `id` is that of a JSON-RPC call.
+        self.task_id = self.task_id.or(ids[0]).or(status.and(ids[1]));
+        if ids[0].is_some() && status.is_some_and(|status| Phase::of(status) >= Phase::Stopped) {
+            meter.count_edit()?;
+            self.endings.push(node);
+        }
         Ok(())
     }
 
@@ -127,11 +181,12 @@ impl<'a> Document<'a> {
         &mut self,
         node: Node<'a>,
         pointer: String,
-        update: Option<Node<'a>>,
+        (parent, is_update): (Node<'a>, bool),
         event: Node<'a>,
         meter: &mut Meter,
     ) -> Result<(), Refusal> {
-        let (first, known) = (self.parts.len(), self.artifacts.len());
+        let (first, known, update) =
+            (self.parts.len(), self.artifacts.len(), is_update.then_some(parent));
         self.visit(node, &pointer, event, meter)?;
         if self.artifacts.len() > known {
             return Err(Refusal::new(Code::InvalidRequest, "an artifact holds another"));
@@ -143,6 +198,7 @@ impl<'a> Document<'a> {
                 node,
                 pointer,
                 update,
+                parent,
                 event,
                 parts: first..self.parts.len(),
             });
@@ -154,6 +210,28 @@ impl<'a> Document<'a> {
         meter.allocate(ENTRY_COST)?;
         self.parts.push(part);
         self.check_count(self.max_parts)
+    }
+}
+
+/// How far a task has come.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Phase {
+    Working,
+    /// It waits for its caller, or does not say.
+    Paused,
+    Stopped,
+    Completed,
+}
+
+impl Phase {
+    pub fn of(status: Node) -> Self {
+        let state = status.get("state").map(|state| state.prefix(32).to_ascii_lowercase());
+        match state.unwrap_or_default().trim_start_matches("task_state_") {
+            "submitted" | "working" => Self::Working,
+            "failed" | "canceled" | "cancelled" | "rejected" => Self::Stopped,
+            "completed" => Self::Completed,
+            _ => Self::Paused,
+        }
     }
 }
 
@@ -173,11 +251,12 @@ pub fn too_many(limit: usize) -> Refusal {
 }
 
 /// Members that hold a Message, a Task or an event, or a list of them.
-const CONTAINERS: [&str; 14] = [
+pub(super) const CONTAINERS: [&str; 15] = [
     "params",
     "result",
     "message",
     "history",
+    "timeline",
     "status",
     "task",
     "tasks",

@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 
-use super::document::Artifact;
+use super::document::{Artifact, Phase};
 use super::joining::{Finished, Joining};
-use super::partial::Key;
-use super::{Assembly, Document, PartialArtifacts, invalid};
-use crate::budget::Meter;
+use super::partial::{Key, Partial};
+use super::{Assembly, Document, Part, PartialArtifacts, invalid};
+use crate::budget::{Category, Holder, Meter};
 use crate::config::Config;
 use crate::file::{Checks, Spool};
 use crate::json::{Edit, Node, Object, splice};
@@ -21,6 +21,8 @@ pub struct Joiner<'a> {
     pub spool: &'a Spool,
     pub partial: &'a PartialArtifacts,
     pub client: Option<&'a str>,
+    /// Keeps one peer's chunks out of another's artifact.
+    pub sender: String,
     /// For each chunk as it is added.
     pub checks: Checks,
 }
@@ -45,39 +47,31 @@ impl Joiner<'_> {
         for artifact in &document.artifacts {
             meter.consume(artifact.update.unwrap_or(artifact.node).text().len())?;
             let parts = &document.parts[artifact.parts.clone()];
-            let flag = |names| {
-                artifact.update.and_then(|update| update.get_any(names)).is_some_and(Node::is_true)
-            };
-            let (key, is_append) = (Key::of(artifact, self.client), flag(&["append"]));
-            // An update that does not append starts over, so it drops what came before.
-            let earlier = key.as_ref().and_then(|key| self.partial.take(key)).filter(|_| is_append);
             let is_declared = (is_asked || artifact.is_concatenated())
                 && parts.iter().any(|part| part.inline().is_some());
-            if earlier.is_none() && !is_declared {
-                continue;
+            match self.advance(artifact, parts, is_declared, meter).await? {
+                Step::Unchanged => {}
+                Step::Withheld if artifact.update.is_some() => {
+                    edits.push((artifact.event.range_in(root), "null".to_owned()))
+                }
+                Step::Withheld => edits
+                    .push((artifact.node.range_in(root), without_chunks(artifact, parts, meter)?)),
+                Step::Whole(joining) => {
+                    let Finished { text, stand_in, file } =
+                        joining.finish(&self.config.a2a, meter)?;
+                    files.insert(format!("{}/parts/{stand_in}", artifact.pointer), file);
+                    edits.push(replace(artifact, text, root, meter)?);
+                }
             }
-
-            let waits_as = key.filter(|_| !flag(&["lastChunk", "last_chunk"]));
-            let mut joining = earlier.unwrap_or_else(|| {
-                let mut joining = Joining::new(self.spool, waits_as.is_some());
-                joining.note(if is_append { Err(orphan()) } else { Ok(()) });
-                joining
-            });
-            joining.add(self, artifact, parts, meter).await?;
-            if let Some(key) = waits_as.filter(|_| !joining.has_fault()) {
-                joining.park().await?;
-                self.partial.keep(
-                    key,
-                    joining,
-                    self.config.policy.fallback().settings.idle_timeout,
-                );
-                edits.push((artifact.event.range_in(root), "null".to_owned()));
-                continue;
+        }
+        for &update in &document.endings {
+            let is_completed = update.get("status").map(Phase::of) == Some(Phase::Completed);
+            if self.partial.end_task(update, self) && is_completed {
+                return Err(invalid(
+                    "the task completed before the last chunk of one of its artifacts came",
+                )
+                .hint("The sender has to set lastChunk, or to state the file's sha256 and size."));
             }
-            joining.note(joining.check_provable(artifact, is_append));
-            let Finished { text, stand_in, file } = joining.finish(&self.config.a2a, meter)?;
-            files.insert(format!("{}/parts/{stand_in}", artifact.pointer), file);
-            edits.push(replace(artifact, text, root, meter)?);
         }
         if edits.is_empty() {
             return Ok(Joined::default());
@@ -87,6 +81,98 @@ impl Joiner<'_> {
         meter.allocate(root.text().len().saturating_sub(removed) + added)?;
         Ok(Joined { text: Some(splice(root.text(), edits)), files })
     }
+
+    async fn advance(
+        &self,
+        artifact: &Artifact<'_>,
+        parts: &[Part<'_>],
+        is_declared: bool,
+        meter: &mut Meter,
+    ) -> Result<Step, Refusal> {
+        let flag =
+            |names| artifact.update.and_then(|update| update.get_any(names)).map(Node::is_true);
+        let (is_append, is_last) =
+            (flag(&["append"]) == Some(true), flag(&["lastChunk", "last_chunk"]));
+        let may_go_on = match artifact.update {
+            Some(_) => is_last != Some(true),
+            // A subscription opens with the task as it stands, perhaps in the middle of a file.
+            None => artifact.parent.get("status").map(Phase::of) == Some(Phase::Working),
+        };
+        if artifact.update.is_none() && !(is_declared && may_go_on) {
+            return self.join_whole(artifact, parts, is_declared, meter).await;
+        }
+        // Anything that does not append starts over, so it drops what came before.
+        let key = Key::of(artifact, self);
+        let is_empty = |part: &Part| part.inline().is_some_and(|bytes| bytes.is(""));
+        let mut joining = match self.partial.take(&key).filter(|_| is_append) {
+            Some(Partial::Waiting(joining)) => joining,
+            Some(Partial::Delivered { .. }) if !parts.is_empty() && parts.iter().all(is_empty) => {
+                return Ok(Step::Withheld);
+            }
+            _ if !is_declared => return Ok(Step::Unchanged),
+            _ => {
+                let mut joining = Joining::new(self.spool, may_go_on);
+                joining.note(if is_append { Err(orphan()) } else { Ok(()) });
+                joining
+            }
+        };
+        joining.add(self, artifact, parts, meter).await?;
+        let idle_timeout = self.config.policy.fallback().settings.idle_timeout;
+        if may_go_on && !joining.has_fault() {
+            // The Python SDK leaves `lastChunk` unset on an artifact that it sends in one piece.
+            if is_append || is_last.is_some() || !joining.is_complete().await? {
+                joining.park().await?;
+                self.partial.keep(key, Partial::Waiting(joining), idle_timeout);
+                return Ok(Step::Withheld);
+            }
+            if let Some(_memory) = self
+                .spool
+                .budget
+                .memory(Category::PartialArtifact, Holder::NONE)
+                .try_claim(DELIVERED_COST)
+            {
+                self.partial.keep(key, Partial::Delivered { _memory }, idle_timeout);
+            }
+        }
+        joining.note(joining.check_provable(artifact, is_append));
+        Ok(Step::Whole(joining))
+    }
+
+    /// The artifact of a Task that adds no more to it. A stream of the same task is left alone.
+    async fn join_whole(
+        &self,
+        artifact: &Artifact<'_>,
+        parts: &[Part<'_>],
+        is_declared: bool,
+        meter: &mut Meter,
+    ) -> Result<Step, Refusal> {
+        if !is_declared {
+            return Ok(Step::Unchanged);
+        }
+        let mut joining = Joining::new(self.spool, false);
+        joining.add(self, artifact, parts, meter).await?;
+        Ok(Step::Whole(joining))
+    }
+}
+
+enum Step {
+    Unchanged,
+    /// Its chunks wait for the rest.
+    Withheld,
+    Whole(Box<Joining>),
+}
+
+fn without_chunks(
+    artifact: &Artifact,
+    parts: &[Part],
+    meter: &mut Meter,
+) -> Result<String, Refusal> {
+    let mut chunks = parts.iter().filter(|part| part.inline().is_some()).peekable();
+    let all = artifact.node.get("parts").into_iter().flat_map(Node::items).map(Node::text);
+    let others: Vec<_> = all
+        .filter(|text| chunks.next_if(|chunk| std::ptr::eq(chunk.node.text(), *text)).is_none())
+        .collect();
+    meter.write(&Object::like(artifact.node).with("parts", format!("[{}]", others.join(","))))
 }
 
 /// The edit that puts `whole` in `artifact`'s place. An update becomes the first and last of its stream.
@@ -111,3 +197,5 @@ fn orphan() -> Refusal {
     invalid("this chunk appends to an artifact that was never started, has expired, or lost an earlier chunk to a refusal")
         .hint("Send the artifact again from its first chunk.")
 }
+
+const DELIVERED_COST: usize = 512;

@@ -8,7 +8,7 @@ use super::{Assembly, Joiner, Part, invalid, stamped};
 use crate::budget::{Category, Claim, Holder, Meter};
 use crate::config::A2a;
 use crate::file::Spool;
-use crate::json::{Node, quote};
+use crate::json::{Node, Object, quote};
 use crate::policy::Expectation;
 use crate::refusal::{Code, Refusal};
 
@@ -26,7 +26,9 @@ pub struct Joining {
     /// Its other members, and its metadata, with the latest value of each.
     members: BTreeMap<String, String>,
     metadata: BTreeMap<String, String>,
-    /// The cost of those three.
+    /// That of its chunks.
+    part_metadata: BTreeMap<String, String>,
+    /// The cost of those four.
     kept: usize,
     memory: Claim,
 }
@@ -54,6 +56,7 @@ impl Joining {
             stand_in: None,
             members: BTreeMap::new(),
             metadata: BTreeMap::new(),
+            part_metadata: BTreeMap::new(),
             kept: 0,
             memory: spool.budget.memory(category, Holder::NONE).claim(),
         })
@@ -75,10 +78,10 @@ impl Joining {
             !["parts", "content", "metadata"].iter().any(|name| key.is(name))
         };
         for entry in artifact.node.entries().filter(is_other) {
-            self.keep_entry(entry, false, meter)?;
+            self.keep_entry(entry, |this| &mut this.members, meter)?;
         }
         for entry in metadata.into_iter().flat_map(Node::entries) {
-            self.keep_entry(entry, true, meter)?;
+            self.keep_entry(entry, |this| &mut this.metadata, meter)?;
         }
 
         let chunks: Vec<_> = parts.iter().filter(|part| part.inline().is_some()).collect();
@@ -92,8 +95,11 @@ impl Joining {
             };
             let added = self.add_chunk(joiner, part).await;
             self.note(added);
+            for entry in part.node.get("metadata").into_iter().flat_map(Node::entries) {
+                self.keep_entry(entry, |this| &mut this.part_metadata, meter)?;
+            }
             if self.stand_in.is_none() {
-                self.keep_part(&meter.write(&part.emptied(part.metadata()))?)?;
+                self.keep_part(&meter.write(&part.emptied(Object::default()))?)?;
                 self.stand_in = Some(self.parts.len() - 1);
             }
         }
@@ -107,6 +113,14 @@ impl Joining {
 
     pub fn has_fault(&self) -> bool {
         self.fault.is_some()
+    }
+
+    /// Whether the chunks so far are the file that they declare.
+    pub async fn is_complete(&self) -> Result<bool, Refusal> {
+        match &self.file {
+            Some(file) => file.is_complete(&self.expect).await,
+            None => Ok(false),
+        }
     }
 
     /// Gets ready to wait for the next chunk.
@@ -123,8 +137,12 @@ impl Joining {
             return Err(invalid("an artifact's chunks belong in its parts"));
         };
         if let Some(part) = Part::read(Node::trusted(&parts[stand_in]), String::new) {
-            parts[stand_in] =
-                meter.write(&part.emptied(stamped(part.metadata(), &self.expect, a2a)))?;
+            let entries: Vec<_> =
+                self.part_metadata.iter().map(|(key, value)| format!("{key}:{value}")).collect();
+            let metadata = format!("{{{}}}", entries.join(","));
+            meter.allocate(2 * metadata.len())?;
+            let metadata = stamped(Object::like(Node::trusted(&metadata)), &self.expect, a2a);
+            parts[stand_in] = meter.write(&part.emptied(metadata))?;
         }
         let entries = |map: &BTreeMap<String, String>| {
             map.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>()
@@ -173,7 +191,7 @@ impl Joining {
     fn keep_entry(
         &mut self,
         (key, value): (Node, Node),
-        is_metadata: bool,
+        map: fn(&mut Self) -> &mut BTreeMap<String, String>,
         meter: &mut Meter,
     ) -> Result<(), Refusal> {
         let length = key.text().len() + value.text().len();
@@ -181,9 +199,8 @@ impl Joining {
         self.make_room(length)?;
         // One spelling for each key, however it was escaped.
         let key = quote(&key.as_str().unwrap_or_default());
-        let (map, key_length) =
-            (if is_metadata { &mut self.metadata } else { &mut self.members }, key.len());
-        if let Some(replaced) = map.insert(key, value.text().to_owned()) {
+        let key_length = key.len();
+        if let Some(replaced) = map(self).insert(key, value.text().to_owned()) {
             let freed = ENTRY_COST + key_length + replaced.len();
             self.kept = self.kept.saturating_sub(freed);
             self.memory.shrink(freed);
@@ -192,7 +209,9 @@ impl Joining {
     }
 
     fn make_room(&mut self, length: usize) -> Result<(), Refusal> {
-        if self.parts.len() + self.members.len() + self.metadata.len() >= MAX_ENTRIES {
+        if self.parts.len() + self.members.len() + self.metadata.len() + self.part_metadata.len()
+            >= MAX_ENTRIES
+        {
             let message =
                 format!("an artifact in chunks has over {MAX_ENTRIES} other parts and members");
             return Err(Refusal::new(Code::RequestTooLarge, message)

@@ -3,7 +3,7 @@
 use super::Dialect;
 use crate::config::A2a;
 use crate::json::{Node, Object};
-use crate::policy::{Expectation, Label, Target};
+use crate::policy::{Expectation, Label, MediaType, Target};
 use crate::refusal::{Code, Refusal};
 use crate::store::Record;
 
@@ -31,6 +31,14 @@ pub struct Declared {
     pub filename: Option<String>,
     pub label: Label,
     pub expect: Expectation,
+}
+
+/// What a rewritten part says of its file.
+pub struct About<'a> {
+    pub media_type: MediaType,
+    /// For a part that has none.
+    pub filename: Option<String>,
+    pub metadata: Option<Object<'a>>,
 }
 
 impl<'a> Part<'a> {
@@ -103,26 +111,56 @@ impl<'a> Part<'a> {
             .file
             .get(self.dialect.keys().filename)
             .map(|name| name.prefix(Record::MAX_FILENAME));
-        let from_url = || match self.content {
-            Ok(Content::Url(url)) => {
-                Target::parse(&url.prefix(Record::MAX_FILENAME)).ok()?.filename()
-            }
-            _ => None,
-        };
         refusal.in_part(
             &self.pointer,
-            given.filter(|name| !name.is_empty()).or_else(from_url).as_deref(),
+            given.filter(|name| !name.is_empty()).or_else(|| self.filename_in_url()).as_deref(),
         )
     }
 
-    /// This part, standing for `record` at `url`.
-    pub fn with_url(&self, url: &str, record: &Record, metadata: Object<'a>) -> Object<'a> {
-        self.rewrite(self.file_of(record).with_str(self.dialect.keys().url[0], url), metadata)
+    /// For a file that has no name, since some frameworks drop a part without one.
+    pub fn made_up_filename(&self, media_type: &MediaType) -> String {
+        let from_url =
+            self.filename_in_url().filter(|name| name.contains('.') && !name.contains(['/', '\\']));
+        from_url.unwrap_or_else(|| match media_type.as_str().split_once('/') {
+            Some(("text", "plain")) => "file.txt".to_owned(),
+            Some((_, subtype)) if subtype.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
+                format!("file.{subtype}")
+            }
+            _ => "file".to_owned(),
+        })
     }
 
-    /// This part, with a placeholder for `record`'s bytes.
-    pub fn with_bytes(&self, record: &Record, metadata: Object<'a>) -> Object<'a> {
-        self.rewrite(self.file_of(record).with_placeholder(self.dialect.keys().bytes[0]), metadata)
+    fn filename_in_url(&self) -> Option<String> {
+        let Ok(Content::Url(url)) = self.content else { return None };
+        Target::parse(&url.prefix(Record::MAX_FILENAME)).ok()?.filename()
+    }
+
+    /// Whether it is in a task's history or artifacts, or in a list of tasks.
+    pub fn is_on_record(&self) -> bool {
+        self.pointer
+            .split('/')
+            .any(|key| matches!(key, "history" | "timeline" | "artifacts" | "tasks"))
+    }
+
+    pub fn has_name_or_metadata(&self) -> bool {
+        self.file.get(self.dialect.keys().filename).or(self.node.get("metadata")).is_some()
+    }
+
+    /// This part, standing for the file at `url`.
+    pub fn with_url(&self, url: &str, about: About<'a>) -> Object<'a> {
+        self.rewrite(self.file_of(&about).with_str(self.dialect.keys().url[0], url), about.metadata)
+    }
+
+    /// This part, with a placeholder for the file's bytes.
+    pub fn with_bytes(&self, about: About<'a>) -> Object<'a> {
+        self.rewrite(
+            self.file_of(&about).with_placeholder(self.dialect.keys().bytes[0]),
+            about.metadata,
+        )
+    }
+
+    pub fn with_metadata(&self, metadata: Object<'a>) -> Object<'a> {
+        Object::like(self.node).with_object("metadata", metadata)
     }
 
     /// This part with no bytes in it.
@@ -130,7 +168,7 @@ impl<'a> Part<'a> {
         let keys = self.dialect.keys();
         self.rewrite(
             Object::like(self.file).without(keys.bytes).with_str(keys.bytes[0], ""),
-            metadata,
+            Some(metadata),
         )
     }
 
@@ -138,31 +176,32 @@ impl<'a> Part<'a> {
         Object::like(self.node.get("metadata"))
     }
 
-    fn file_of(&self, record: &Record) -> Object<'a> {
+    fn file_of(&self, about: &About) -> Object<'a> {
         let keys = self.dialect.keys();
         let file =
             Object::like(self.file).without(keys.bytes).without(keys.url).without(keys.media_type);
         // Parameters such as a charset or a sample rate say how to read the bytes.
-        let declared = self.file.get_any(keys.media_type).and_then(Node::as_str).filter(|text| {
-            text.contains(';') && Label::parse(text).media_type == record.media_type
-        });
-        let media_type = declared.as_deref().unwrap_or(record.media_type.as_str());
+        let declared =
+            self.file.get_any(keys.media_type).and_then(Node::as_str).filter(|text| {
+                text.contains(';') && Label::parse(text).media_type == about.media_type
+            });
+        let media_type = declared.as_deref().unwrap_or(about.media_type.as_str());
         let file = file.with_str(keys.media_type[0], media_type);
-        match &record.filename {
-            Some(name) if self.file.get(keys.filename).is_none() => {
+        match &about.filename {
+            Some(name) if self.file.get(keys.filename).is_none_or(|own| own.is("")) => {
                 file.with_str(keys.filename, name)
             }
             _ => file,
         }
     }
 
-    fn rewrite(&self, file: Object<'a>, metadata: Object<'a>) -> Object<'a> {
+    fn rewrite(&self, file: Object<'a>, metadata: Option<Object<'a>>) -> Object<'a> {
         let part = if self.dialect.nests_file() {
             Object::like(self.node).with_object("file", file)
         } else {
             file
         };
-        part.with_object("metadata", metadata)
+        metadata.into_iter().fold(part, |part, metadata| part.with_object("metadata", metadata))
     }
 }
 

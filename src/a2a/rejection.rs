@@ -8,6 +8,9 @@ use crate::refusal::{Code, Refusal};
 pub struct Rejection {
     pub refusal: Refusal,
     pub dialect: Option<Dialect>,
+    /// That of the document, if it names one.
+    pub context_id: Option<String>,
+    pub is_webhook: bool,
 }
 
 impl Rejection {
@@ -17,23 +20,40 @@ impl Rejection {
             refusal.code,
             Code::Overloaded | Code::RequestTooLarge | Code::StoreFull | Code::StoreUnavailable
         );
-        Self { refusal: part.blame(refusal), dialect: (!is_ours).then_some(part.dialect) }
+        Self { dialect: (!is_ours).then_some(part.dialect), ..part.blame(refusal).into() }
     }
 
-    /// One input-required status that names every file. It holds no hint: those are the operator's.
-    pub fn task_status(rejections: &[Self], message_id: &str) -> Option<Object<'static>> {
-        let dialect = rejections.first()?.dialect?;
-        let sentence = |Self { refusal, .. }: &Self| {
-            let name = refusal
-                .filename
-                .as_ref()
-                .map_or("A file".to_owned(), |name| format!("The file {name:?}"));
-            format!("{name} was not accepted ({}): {}.", refusal.code.as_str(), refusal.message)
+    pub fn of_webhook(refusal: Refusal) -> Self {
+        let dialect = (refusal.code != Code::Overloaded).then_some(Dialect::V1);
+        Self { dialect, is_webhook: true, ..refusal.into() }
+    }
+
+    /// It holds no hint: those are the operator's.
+    pub fn sentence(&self) -> String {
+        let Self { refusal, is_webhook, .. } = self;
+        let subject = match (&refusal.filename, &refusal.pointer) {
+            (Some(name), _) => format!("The file {name:?}"),
+            (None, Some(_)) => "A file".to_owned(),
+            _ if *is_webhook => "The webhook".to_owned(),
+            _ => {
+                return format!(
+                    "The request failed ({}): {}.",
+                    refusal.code.as_str(),
+                    refusal.message
+                );
+            }
         };
-        Some(dialect.input_required(
-            message_id,
-            &rejections.iter().map(sentence).collect::<Vec<_>>().join("\n"),
-        ))
+        format!("{subject} was not accepted ({}): {}.", refusal.code.as_str(), refusal.message)
+    }
+
+    /// One input-required status that names every file.
+    pub fn task_status(rejections: &[Self], message_id: &str) -> Option<Object<'static>> {
+        let first = rejections.first()?;
+        let text = rejections.iter().map(Self::sentence).collect::<Vec<_>>().join("\n");
+        // The protocol requires a context of an agent's message, and lets the agent make one up.
+        let context_id =
+            first.context_id.as_deref().filter(|id| !id.is_empty()).unwrap_or(message_id);
+        Some(first.dialect?.input_required(message_id, context_id, &text))
     }
 
     pub fn to_data(&self) -> Object<'static> {
@@ -46,6 +66,6 @@ impl Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
-        Self { refusal, dialect: None }
+        Self { refusal, dialect: None, context_id: None, is_webhook: false }
     }
 }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 
-use crate::config::Config;
 use crate::file::{Checks, Inspector};
 use crate::http::{Payload, Reply};
 use crate::policy::{Expectation, Label};
@@ -42,26 +41,4 @@ pub async fn trust_file(path: &Path, expect: Expectation) -> Result<Reply, Refus
     inspector.feed(&pem)?;
     inspector.finish()?;
     Ok(typed(content_type, Payload::Bytes(pem.into())))
-}
-
-/// What a peer needs to know before it sends a file. Sizes are bytes.
-pub fn limits(config: &Config) -> Reply {
-    let settings = &config.policy.fallback().settings;
-    let limits = serde_json::json!({
-        "maxSize": settings.max_size.0,
-        "maxInline": config.a2a.max_inline.0,
-        "maxDocumentSize": config.limits.json_body.0,
-        "filesPerDocument": config.limits.files_per_document,
-        "bytesPerDocument": config.limits.bytes_per_document.0,
-        "types": settings.types,
-        "requireDigest": settings.require_digest,
-        "maxRedirects": settings.max_redirects,
-        "sha256Key": config.a2a.sha256_key,
-        "sizeKey": config.a2a.size_key,
-        "retentionSeconds": config.store.retention.as_secs(),
-        "maxRetentionSeconds": config.store.max_retention.as_secs(),
-        "links": config.links.base_url.is_some(),
-        "handleMinSize": config.handles.min_size.0,
-    });
-    json(StatusCode::OK, limits.to_string())
 }

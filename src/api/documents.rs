@@ -2,7 +2,6 @@
 
 use std::borrow::Borrow;
 
-use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 
@@ -10,6 +9,7 @@ use super::Context;
 use super::answer::{self, JSON};
 use super::files::attach;
 use crate::a2a::{Chunking, Rejection};
+use crate::config::Deliver;
 use crate::gateway::{IngestOptions, Ingested};
 use crate::http::{Payload, Reply, Upload};
 use crate::json::{Object, read_as, to_json};
@@ -19,7 +19,7 @@ use crate::store::{Description, FileId, Output, Record};
 
 impl Context<'_> {
     pub(super) async fn fetch(&self, body: Upload) -> Result<Reply, Refusal> {
-        let body = self.read_document(body).await?;
+        let body = self.operation.receive_upload(body).await?;
         let (file, filename) = self.operation.fetch(body).await?;
         let mut reply = Response::new(Payload::EMPTY);
         attach(reply.headers_mut(), filename.as_deref());
@@ -29,11 +29,17 @@ impl Context<'_> {
     }
 
     pub(super) async fn ingest(&self, body: Upload) -> Result<Reply, Refusal> {
-        let body = self.read_document(body).await?;
-        let (id, options) =
-            (self.audit.id(), IngestOptions { partial: self.query.partial, join: self.query.join });
+        let body = self.operation.receive_upload(body).await?;
+        let (id, options) = (
+            self.audit.id(),
+            IngestOptions {
+                partial: self.query.partial,
+                join: self.query.join,
+                deliver: self.query.deliver.unwrap_or(Deliver::Link),
+            },
+        );
         match self.operation.ingest(body, options).await {
-            Ok(Ingested { document, files, rejections }) => {
+            Ok(Ingested { document, files, rejections, .. }) => {
                 let errors: Vec<_> =
                     rejections.iter().map(|rejection| rejection.refusal.to_json(id)).collect();
                 let mut more = if options.partial {
@@ -61,16 +67,17 @@ impl Context<'_> {
     }
 
     pub(super) async fn publish(&self, body: Upload) -> Result<Reply, Refusal> {
-        let (document, files) = self.operation.publish(self.read_document(body).await?).await?;
+        let (document, files) =
+            self.operation.publish(self.operation.receive_upload(body).await?).await?;
         Ok(self.document(document, &files, ""))
     }
 
     pub(super) async fn stow(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.operation.stow(self.read_document(body).await?).await?))
+        Ok(self.swapped(self.operation.stow(self.operation.receive_upload(body).await?).await?))
     }
 
     pub(super) async fn expand(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.operation.expand(self.read_document(body).await?).await?))
+        Ok(self.swapped(self.operation.expand(self.operation.receive_upload(body).await?).await?))
     }
 
     pub(super) async fn offer_upload(&self, body: Upload) -> Result<Reply, Refusal> {
@@ -83,10 +90,6 @@ impl Context<'_> {
         let chunking: Chunking = read_as(&self.read(body, SMALL_BODY).await?)?;
         let lines = self.operation.chunks(record, chunking).await?;
         Ok(answer::typed("application/jsonl", Payload::within(lines, self.timeout())))
-    }
-
-    async fn read_document(&self, body: Upload) -> Result<Bytes, Refusal> {
-        self.read(body, self.config.limits.json_body).await
     }
 
     fn swapped(&self, (document, records): (Output, Vec<impl Borrow<Record>>)) -> Reply {

@@ -30,8 +30,8 @@ async fn follow_link(
 ) -> Result<Reply, Refusal> {
     let (head, body) = request.into_parts();
     let config = gateway.config();
-    if let Some(base) = &config.links.base_url {
-        audit.route(&Target::within(base.origin.clone(), &head.uri)?);
+    if let Some(base) = config.links.base_url.clone().or_else(|| config.relay_url()) {
+        audit.route(&Target::within(base.origin, &head.uri)?);
     }
     let operation = gateway.begin(Caller::default(), audit.clone())?;
     let query = head.uri.query().unwrap_or_default();

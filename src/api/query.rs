@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::config::HumanDuration;
+use crate::config::{Deliver, HumanDuration};
 use crate::policy::TypeSet;
 use crate::refusal::{Code, Refusal};
 
@@ -13,6 +13,7 @@ pub struct Query {
     pub accept: Option<TypeSet>,
     pub retention: Option<Duration>,
     pub filename: Option<String>,
+    pub deliver: Option<Deliver>,
     pub partial: bool,
     pub join: bool,
     pub encode_twice: bool,
@@ -50,6 +51,7 @@ impl Query {
                 "retention" => {
                     query.retention = Some(value.parse::<HumanDuration>().map_err(invalid)?.0)
                 }
+                "deliver" => query.deliver = Some(value.parse().map_err(invalid)?),
                 "filename" => query.filename = Some(value),
                 "encodeTwice" => query.encode_twice = flag(&value).map_err(invalid)?,
                 "partial" => query.partial = flag(&value).map_err(invalid)?,

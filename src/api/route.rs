@@ -2,6 +2,7 @@
 
 use http::Method;
 
+use crate::gateway::WEBHOOK_ROUTE;
 use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, not_found};
 
@@ -17,6 +18,7 @@ pub enum Route {
     Stow,
     Expand,
     Uploads,
+    Webhook,
     Put,
     Get(FileId),
     Delete(FileId),
@@ -36,6 +38,7 @@ const ROUTES: &[Entry] = &[
     ("POST", "/v1/handles/stow", |_| Route::Stow),
     ("POST", "/v1/handles/expand", |_| Route::Expand),
     ("POST", "/v1/uploads", |_| Route::Uploads),
+    ("POST", WEBHOOK_ROUTE, |_| Route::Webhook),
     ("POST", "/v1/files", |_| Route::Put),
     ("GET", "/v1/files/{id}", Route::Get),
     ("HEAD", "/v1/files/{id}", Route::Get),
@@ -83,7 +86,7 @@ impl Route {
     pub fn parameters(self) -> &'static [&'static str] {
         match self {
             Self::Fetch => &["accept"],
-            Self::Ingest => &["accept", "join", "partial", "retention"],
+            Self::Ingest => &["accept", "deliver", "encodeTwice", "join", "partial", "retention"],
             Self::Publish => &["accept", "encodeTwice", "retention"],
             Self::Chunks(_) => &["encodeTwice"],
             Self::Stow | Self::Uploads => &["retention"],

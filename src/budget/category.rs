@@ -8,6 +8,8 @@ pub enum Category {
     Client,
     /// Memory: the least that an exchange with another party needs.
     Transfer,
+    /// Memory: counted once more for a download that a stranger orders, to keep those to a share.
+    OrderedTransfer,
     /// Memory: a larger buffer, which only makes something faster. Nobody waits for one.
     Buffer,
     /// Memory: the window of a decompressor.
@@ -48,6 +50,7 @@ impl Category {
         let (all, each, allows_one_larger, may_use_reserve) = match self {
             Self::Client | Self::Edits => (1, 1, false, true),
             Self::Transfer => (1, 2, false, true),
+            Self::OrderedTransfer => (8, 8, true, false),
             Self::Buffer => (4, 8, false, false),
             Self::Decoder => (2, 4, true, true),
             Self::Document => (1, 4, true, true),

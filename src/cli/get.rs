@@ -112,7 +112,7 @@ async fn download(
     audit.client(client);
 
     let fetch = async {
-        let download = fetcher
+        let (download, _) = fetcher
             .start(FetchRequest { client, ..FetchRequest::get(target, expect) }, &audit)
             .await?;
         let bar = progress_bar(download.length());

@@ -8,6 +8,7 @@ use clap::Args;
 
 use super::child::{self, Signals};
 use super::env::{self, TOKEN_VARIABLE};
+use super::relay_flags::RelayFlags;
 use super::serve::raise_descriptor_limit;
 use super::{Done, Failure, PolicyFlags, on_runtime};
 use crate::config::{Config, Source};
@@ -20,6 +21,7 @@ use crate::policy::Secret;
 #[command(after_help = "\
 Examples:
   fetchgate run --tunnel api.example.com -- python agent.py
+  fetchgate run --a2a 8080:8000 --peer billing.example.com -- python agent.py
   fetchgate run --browse --tunnel api.example.com -- coding-agent
   fetchgate run --allow http://localhost:11434 -- node agent.js
   fetchgate run --report --log audit.jsonl -- ./build.sh")]
@@ -42,10 +44,14 @@ pub struct Run {
 
     #[command(flatten)]
     policy: PolicyFlags,
+
+    #[command(flatten)]
+    relay: RelayFlags,
 }
 
 impl Run {
     pub(super) fn run(mut self, source: Source) -> Result<Done, Failure> {
+        let source = std::mem::take(&mut self.relay).apply(source);
         let source =
             Source { log_file: self.log.take(), ..std::mem::take(&mut self.policy).apply(source) };
         let config = source.load()?;
@@ -59,6 +65,11 @@ impl Run {
         let config = generation.gateway.config();
         if source.file.is_some() && !self.quiet {
             notice(format_args!("using {}", source.describe()));
+        }
+        for (name, address) in [("a2a", config.listen.a2a), ("links", config.listen.links)] {
+            address
+                .filter(|_| !self.quiet)
+                .inspect(|address| notice(format_args!("{name} listener on {address}")));
         }
         let client = std::env::var(TOKEN_VARIABLE)
             .ok()

@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::control::reload_requests;
+use super::relay_flags::RelayFlags;
 use super::{Done, Failure, PolicyFlags, on_runtime};
 use crate::config::{Config, HumanDuration, Source};
 use crate::daemon::Daemon;
@@ -30,11 +31,14 @@ pub struct Serve {
 
     #[command(flatten)]
     policy: PolicyFlags,
+
+    #[command(flatten)]
+    relay: RelayFlags,
 }
 
 impl Serve {
     pub(super) fn run(self, source: Source) -> Result<Done, Failure> {
-        let source = Source { listen: self.listen, ..self.policy.apply(source) };
+        let source = Source { listen: self.listen, ..self.relay.apply(self.policy.apply(source)) };
         let config = source.load()?;
         on_runtime(config.limits.threads, Self::serve(source, config))
     }
@@ -108,9 +112,12 @@ fn announce(source: &Source, generation: &Generation) {
             "callers beyond loopback will be refused: add a [[client]], or set allow_anonymous = true under [listen]",
         );
     }
-    for (name, address) in
-        [("admin", listen.admin), ("transparent", listen.transparent), ("links", listen.links)]
-    {
+    for (name, address) in [
+        ("admin", listen.admin),
+        ("transparent", listen.transparent),
+        ("links", listen.links),
+        ("a2a", listen.a2a),
+    ] {
         address.inspect(|address| notice(format_args!("{name} listener on {address}")));
     }
     notice(format_args!("listening on http://{}", listen.proxy));

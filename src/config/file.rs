@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{DnsServer, HumanDuration, SecretTable, Text};
-use super::{Bypass, LogFormat};
+use super::{Bypass, Deliver, LogFormat, Outbound};
 use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
 
 /// Declares tables in which every key is optional and no other key is allowed.
@@ -48,6 +48,7 @@ tables! {
         admin: Option<Text<SocketAddr>>,
         transparent: Option<Text<SocketAddr>>,
         links: Option<Spanned<Text<SocketAddr>>>,
+        a2a: Option<Text<SocketAddr>>,
         allow_anonymous: bool,
     }
     Rule {
@@ -132,6 +133,14 @@ tables! {
         max_inline: Option<Text<Size>>,
         sha256_key: Option<String>,
         size_key: Option<String>,
+        agent: Option<Spanned<Text<Origin>>>,
+        url: Option<Text<Target>>,
+        tls_cert: Option<Spanned<PathBuf>>,
+        tls_key: Option<Spanned<PathBuf>>,
+        deliver: Option<Text<Deliver>>,
+        send: Option<Text<Outbound>>,
+        encode_twice: bool,
+        client: Option<Spanned<String>>,
     }
     Handles {
         min_size: Option<Text<Size>>,

@@ -47,12 +47,39 @@ pub fn build(
         rules.push(rule);
         Ok::<_, Problem>(())
     };
+    let mut written = Vec::new();
     for (index, table) in tables.into_iter().enumerate() {
         let span = table.span();
-        add(rule(table.into_inner(), index + 1, &base, clients, reader)?, Some(span))?;
+        written.push((rule(table.into_inner(), index + 1, &base, clients, reader)?, span));
     }
+    // Rules like that of `--browse` stay last, or no flag could name a host ahead of them.
+    let is_catch_all = |rule: &Rule| {
+        rule.hosts == [HostPattern::ANY]
+            && !rule.paths.is_empty()
+            && rule.settings.action == Action::Api
+    };
+    let last = written.split_off(
+        written.iter().rposition(|(rule, _)| !is_catch_all(rule)).map_or(0, |at| at + 1),
+    );
+    written.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
     for origin in &source.allow {
-        add(allow_flag(origin, &base), None)?;
+        let mut rule = allow_flag(origin, &base);
+        // This rule comes first, and would leave a private peer's answers unchecked.
+        if source.peer.iter().any(|peer| peer.matches(&origin.host, origin.port)) {
+            rule.settings.action = Action::A2a;
+        }
+        add(rule, None)?;
+    }
+    let is_allowed = |peer: &&HostPattern| {
+        source
+            .allow
+            .iter()
+            .any(|origin| **peer == HostPattern::exactly(origin.host.clone(), origin.port))
+    };
+    let peers: Vec<_> = source.peer.iter().filter(|peer| !is_allowed(peer)).cloned().collect();
+    if !peers.is_empty() {
+        let settings = Settings { action: Action::A2a, ..base.clone() };
+        add(Rule { hosts: peers, ..Rule::new(Some("--peer".to_owned()), settings) }, None)?;
     }
     if !source.tunnel.is_empty() {
         let settings = Settings { action: Action::Tunnel, ..base.clone() };
@@ -64,7 +91,9 @@ pub fn build(
             None,
         )?;
     }
-    if source.browse {
+    last.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
+    // Their answers are not checked, and the flag waives no check.
+    if source.browse && !base.needs_whole_file() {
         add(reads_sent_as_post(&base), None)?;
     }
     Ok(Policy::new(rules, Rule::new(None, base)))

@@ -13,12 +13,12 @@ use super::error::Problem;
 use super::referenced::{Reader, absolute};
 use super::values::Text;
 use super::{
-    A2a, Client, Config, Dns, Handles, HumanDuration, Limits, Links, Listen, Location, Log,
-    LogFormat, Source, Store, Tls, UpstreamProxy, file, rules,
+    A2a, Client, Config, Deliver, Dns, Handles, HumanDuration, Limits, Links, Listen, Location,
+    Log, LogFormat, Outbound, Source, Store, Tls, UpstreamProxy, file, relay, rules,
 };
 use crate::policy::{Origin, Policy, Scheme, Secret, Size};
 
-pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config, Problem> {
+pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Config, Problem> {
     let mut reader = Reader { folder, secret_variables: Vec::new() };
     let state_dir = match (&source.state_dir, file.state_dir) {
         (Some(flag), _) => absolute(flag),
@@ -29,6 +29,7 @@ pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config,
     let listen = listen(file.listen, source, &file.links)?;
     let policy = rules::build(file.policy, file.rule, &clients, source, &mut reader)?;
     Ok(Config {
+        relay: relay::build(&mut file.a2a, listen.a2a, &clients, source, &reader)?,
         listen,
         limits: limits(file.limits, &policy)?,
         policy,
@@ -53,6 +54,9 @@ pub fn build(file: file::File, source: &Source, folder: &Path) -> Result<Config,
             max_inline: or(file.a2a.max_inline, Size::kib(512)),
             sha256_key: file.a2a.sha256_key.unwrap_or_else(|| "sha256".to_owned()),
             size_key: file.a2a.size_key.unwrap_or_else(|| "size".to_owned()),
+            deliver: or(file.a2a.deliver, Deliver::Inline),
+            send: or(file.a2a.send, Outbound::Link),
+            encode_twice: file.a2a.encode_twice,
         },
         handles: Handles {
             min_size: or(file.handles.min_size, Size::kib(1)),
@@ -113,6 +117,7 @@ fn listen(table: file::Listen, source: &Source, links: &file::Links) -> Result<L
         admin: table.admin.map(|Text(address)| address),
         transparent: table.transparent.map(|Text(address)| address),
         links: table.links.map(|key| key.get_ref().0),
+        a2a: source.a2a.map(|flag| flag.listen).or(table.a2a.map(|Text(address)| address)),
         allow_anonymous: table.allow_anonymous,
     })
 }

@@ -11,7 +11,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use super::error::suggest;
-use super::{Bypass, LogFormat};
+use super::{Bypass, Deliver, LogFormat, Outbound};
 use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
 
 /// A value that is read from a string or a number, with an error that shows the right form.
@@ -228,6 +228,10 @@ impl Value for Target {
     }
 }
 
+pub fn parse_base_url(text: &str) -> Result<Target, String> {
+    Target::read(text)
+}
+
 impl Value for Origin {
     const EXAMPLE: &str = "a scheme, host and port such as \"http://localhost:3128\"";
 
@@ -255,6 +259,30 @@ impl Value for Mode {
 
     fn read(text: &str) -> Result<Self, String> {
         choose(text, Self::ALL.map(|mode| (mode.as_str(), mode)))
+    }
+}
+
+impl FromStr for Deliver {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::read(text)
+    }
+}
+
+impl Value for Deliver {
+    const EXAMPLE: &str = "a way to deliver a file";
+
+    fn read(text: &str) -> Result<Self, String> {
+        choose(text, [("inline", Self::Inline), ("link", Self::Link), ("handle", Self::Handle)])
+    }
+}
+
+impl Value for Outbound {
+    const EXAMPLE: &str = "a way to send a file";
+
+    fn read(text: &str) -> Result<Self, String> {
+        choose(text, [("link", Self::Link), ("inline", Self::Inline)])
     }
 }
 

@@ -24,6 +24,7 @@ pub fn start(listener: TcpListener, daemon: &Server, limits: &Limits) -> io::Res
         budget: Budget::new(limits),
         // It outlives the drain, which `/readyz` has to report.
         draining: CancellationToken::new(),
+        faces_peers: false,
     };
     {
         let _entered = runtime.enter();

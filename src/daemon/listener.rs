@@ -27,6 +27,7 @@ pub struct Listeners {
     pub admin: Option<TcpListener>,
     pub transparent: Option<TcpListener>,
     pub links: Option<TcpListener>,
+    pub a2a: Option<TcpListener>,
 }
 
 impl Listeners {
@@ -37,6 +38,7 @@ impl Listeners {
             admin: listen.admin.as_mut().map(bind).transpose()?,
             transparent: listen.transparent.as_mut().map(bind).transpose()?,
             links: listen.links.as_mut().map(bind).transpose()?,
+            a2a: listen.a2a.as_mut().map(bind).transpose()?,
         })
     }
 }
@@ -104,6 +106,7 @@ impl ConnectionLimit {
                             open: self.open.clone(),
                             over_limit: (open >= limit).then_some(limit),
                             is_local: is_on_loopback || peer.ip().to_canonical().is_loopback(),
+                            peer: peer.ip(),
                             _tracked: self.tracker.as_ref().map(TaskTracker::token),
                         };
                         tokio::spawn(serve(Socket::new(stream, permit, buffers.clone())));
@@ -127,7 +130,10 @@ impl ConnectionLimit {
 
     /// Answers a connection that there is no room to serve. A bare close makes clients retry at once.
     async fn shed(&self, mut stream: TcpStream, refusal: &Refusal) {
-        let answer = raw_response(refusal, &Audit::begin(&self.server.observer, Method::CONNECT));
+        let audit = Audit::begin(&self.server.observer, Method::CONNECT);
+        audit.end(Err(refusal));
+        let answer =
+            raw_response(&Server::for_client(self.server.faces_peers, refusal.clone()), &audit);
         // Closing on an unread request would reset the connection, and lose the answer.
         _ = timeout(PAUSE, stream.read(&mut [0; 4096])).await;
         _ = timeout(PAUSE, stream.write_all(&answer)).await;

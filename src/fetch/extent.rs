@@ -40,6 +40,11 @@ pub async fn check_extent(
     {
         // APIs page through their rows in units of their own.
         (Some(false), _) => return Ok(Extent::Part),
+        // Its positions make no sense, but clients go by the bytes, and its total is all we need.
+        (Some(true), _) => head
+            .headers
+            .get(CONTENT_RANGE)
+            .and_then(|value| value.to_str().ok()?.rsplit_once('/')?.1.parse().ok()),
         (None, Some(true)) if body.is_end_stream() => return Ok(Extent::Part),
         (None, Some(true)) => {
             Box::pin(total_in_first_part(body)).await.map_err(|error| broken(origin, &error))?
@@ -48,8 +53,7 @@ pub async fn check_extent(
     };
     let total = total.ok_or_else(|| {
         let message = format!("{} sent part of a file, but not the file's length", origin.host);
-        Refusal::new(Code::UpstreamProtocol, message)
-            .hint("Ask for one range, or for the whole file.")
+        Refusal::new(Code::UpstreamProtocol, message).hint("Ask for the whole file.")
     })?;
     checks.within_limit(total, true).map(|()| Extent::Part)
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::{HeaderName, TRANSFER_ENCODING};
+use http::header::HeaderName;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use sha2::{Digest as _, Sha256};
@@ -43,11 +43,6 @@ impl Received {
         let unusable = |why: String| {
             Refusal::new(Code::UpstreamProtocol, format!("{} sent {why}", origin.host))
         };
-        if !headers::words(head, &TRANSFER_ENCODING)
-            .all(|word| word.eq_ignore_ascii_case("chunked"))
-        {
-            return Err(unusable("a transfer coding other than chunked".to_owned()));
-        }
         if range_length.zip(body.size_hint().exact()).is_some_and(|(range, sent)| range != sent) {
             return Err(wrong_range(&origin));
         }

@@ -38,12 +38,9 @@ impl Fetcher {
             let status = response.status().as_u16();
             let is_redirect = matches!(status, 301..=303 | 307 | 308);
             let location = response.headers().get(LOCATION).filter(|_| is_redirect).cloned();
-            if jar.is_some() || location.is_some() {
-                let jar = jar.get_or_insert_with(|| Jar::new(request.target.clone()).into());
-                jar.take(&request.target, response.headers_mut());
-            }
             let Some(location) = location else {
-                jar.into_iter().for_each(|jar| jar.hand_over(response.headers_mut()));
+                jar.into_iter()
+                    .for_each(|jar| jar.hand_over(&request.target, response.headers_mut()));
                 return match status {
                     200..=299 => Ok(response),
                     // With an expectation no condition was sent, and there would be nothing to check.
@@ -59,6 +56,8 @@ impl Fetcher {
                     )),
                 };
             };
+            let new = || Jar::new(request.target.clone(), &mut request.headers).into();
+            jar.get_or_insert_with(new).keep(&request.target, response.headers());
             hops += 1;
             let next = next_hop(&request.target, &location, hops, chain)?;
             debug!(from = %request.target.origin, to = %next.origin, "following a redirect");

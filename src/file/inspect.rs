@@ -47,6 +47,14 @@ pub struct Inspector {
     content_type: Option<Label>,
 }
 
+impl Facts {
+    /// What a receiver should check the file against.
+    pub fn expectation(&self) -> Expectation {
+        let media_type = Some(self.content_type.media_type.clone());
+        Expectation { sha256: Some(self.sha256), size: Some(self.size), media_type }
+    }
+}
+
 impl Checks {
     pub fn new(rule: Arc<Rule>, audit: Option<Audit>) -> Self {
         Self {

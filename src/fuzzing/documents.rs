@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{assert_json, tree_of};
 use crate::a2a::{Content, Document};
 use crate::budget::Meter;
-use crate::config::A2a;
+use crate::config::{A2a, Deliver, Outbound};
 use crate::handles::{Scan, Swap};
 use crate::json::{Base64, DataUrl, DataUrlHeader, Node, Object, quote};
 use crate::policy::Size;
@@ -106,7 +106,14 @@ fn parts_are_in_place(document: &Document, tree: Option<Value>) {
         let around = artifact.node.range_in(document.root);
         assert!(ranges[artifact.parts.clone()].iter().all(|part| around.contains(&part.start)));
     }
-    let a2a = A2a { max_inline: MIN_FILE, sha256_key: "sha256".into(), size_key: "size".into() };
+    let a2a = A2a {
+        max_inline: MIN_FILE,
+        sha256_key: "sha256".into(),
+        size_key: "size".into(),
+        deliver: Deliver::Link,
+        send: Outbound::Link,
+        encode_twice: false,
+    };
     for part in &document.parts {
         if let Some(tree) = &tree {
             assert_eq!(tree.pointer(&part.pointer), Some(&to_tree(part.node)));

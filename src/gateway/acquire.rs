@@ -5,20 +5,24 @@ use http::Method;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::Operation;
-use crate::a2a::{Assembly, Content, Declared, Part, decode_data_url, invalid};
+use super::{Operation, Role};
+use crate::a2a::{Assembly, Content, Declared, Dialect, Part, decode_data_url, invalid};
+use crate::budget::{Category, Holder};
 use crate::fetch::FetchRequest;
-use crate::file::{Checks, Intake, Verified};
+use crate::file::{Checks, Facts, Intake, Verified};
 use crate::json::{DataUrl, Node};
 use crate::observe::Audit;
 use crate::policy::{Expectation, Size, Target};
 use crate::refusal::{Code, Refusal};
-use crate::store::{Batch, FileId, Links, Record, not_found};
+use crate::store::{FileId, Links, Record, not_found};
+use crate::upstream::BULK_COST;
 
 pub struct Acquired {
     pub file: File,
     pub filename: Option<String>,
     pub was_encoded_twice: bool,
+    /// The bytes are base64 themselves, and nothing says whether they should be.
+    pub may_be_encoded_twice: bool,
 }
 
 pub enum File {
@@ -28,17 +32,21 @@ pub enum File {
 }
 
 impl Acquired {
-    pub fn size(&self) -> u64 {
+    pub fn new(file: File, filename: Option<String>) -> Self {
+        Self { file, filename, was_encoded_twice: false, may_be_encoded_twice: false }
+    }
+
+    pub fn facts(&self) -> Facts {
         match &self.file {
-            File::New(file) => file.facts().size,
-            File::Stored(record) => record.size,
+            File::New(file) => file.facts().clone(),
+            File::Stored(record) => record.facts(),
         }
     }
 
-    pub async fn keep(self, operation: &Operation, batch: &Batch) -> Result<Record, Refusal> {
-        match self.file {
-            File::New(file) => operation.keep(file, self.filename, batch).await,
-            File::Stored(record) => Ok(record),
+    pub fn record(&self) -> Option<&Record> {
+        match &self.file {
+            File::New(_) => None,
+            File::Stored(record) => Some(record),
         }
     }
 }
@@ -73,26 +81,36 @@ impl Operation {
         part: &Part<'_>,
         max_inline: Option<Size>,
     ) -> Result<Acquired, Refusal> {
-        let (content, declared) = (part.content.clone()?, part.declared(&self.config().a2a)?);
+        let (content, declared) = (part.content.clone()?, self.declared(part)?);
         let checks = self.checks_for(&declared);
-        let file = match content {
+        let (file, own_name) = match content {
             Content::Inline(bytes) => {
                 let mut assembly = Assembly::new(part.dialect, max_inline, self.spool());
                 assembly.push(bytes, &checks).await?;
                 return self.assembled(assembly, declared).await;
             }
             Content::Url(url) if DataUrl::is_scheme_of(url) => {
-                File::New(decode_data_url(url, checks, max_inline, self.spool()).await?)
+                (decode_data_url(url, checks, max_inline, self.spool()).await?, None)
             }
             Content::Url(url) => {
                 let target = Target::parse(&url.prefix(MAX_URL))?;
                 match self.find_own(&target).await? {
                     Some(record) => return self.stored(record, declared).await,
-                    None => File::New(self.download(target, declared.clone()).await?),
+                    None => self.download(target, declared.clone()).await?,
                 }
             }
         };
-        Ok(Acquired { file, filename: declared.filename, was_encoded_twice: false })
+        let own_name = own_name.filter(|name| name.len() <= Record::MAX_FILENAME);
+        Ok(Acquired::new(File::New(file), declared.filename.or(own_name)))
+    }
+
+    pub(super) fn declared(&self, part: &Part) -> Result<Declared, Refusal> {
+        let mut declared = part.declared(&self.config().a2a)?;
+        // The agent's own label is not held against it. Over 0.3 REST, it tells how the bytes are encoded.
+        if self.caller.role == Role::Agent && part.dialect != Dialect::V03Rest {
+            declared.expect.media_type = None;
+        }
+        Ok(declared)
     }
 
     pub(super) async fn assembled(
@@ -100,8 +118,14 @@ impl Operation {
         assembly: Assembly,
         declared: Declared,
     ) -> Result<Acquired, Refusal> {
+        let may_be_encoded_twice = assembly.is_ambiguous(&declared.expect);
         let (file, was_encoded_twice) = assembly.finish(self.checks_for(&declared)).await?;
-        Ok(Acquired { file: File::New(file), filename: declared.filename, was_encoded_twice })
+        Ok(Acquired {
+            file: File::New(file),
+            filename: declared.filename,
+            was_encoded_twice,
+            may_be_encoded_twice,
+        })
     }
 
     /// Where the record does not settle it, or is another client's, the bytes are checked anew.
@@ -117,7 +141,7 @@ impl Operation {
             true => File::Stored(record),
             false => File::New(self.read_stored(&record, checks).await?),
         };
-        Ok(Acquired { file, filename, was_encoded_twice: false })
+        Ok(Acquired::new(file, filename))
     }
 
     pub(super) fn is_own(&self, url: &Target) -> bool {
@@ -132,7 +156,9 @@ impl Operation {
     /// The stored file that one of our own URLs names. `None` for any other URL.
     async fn find_own(&self, url: &Target) -> Result<Option<Record>, Refusal> {
         let config = self.config();
-        if let Some(id) = Record::id_in(url, &config.listen) {
+        // Only the agent knows its local URLs. A signed link is proof enough from anyone.
+        let is_trusted = matches!(self.caller.role, Role::Api | Role::Agent);
+        if let Some(id) = Record::id_in(url, &config.listen).filter(|_| is_trusted) {
             let id = FileId::parse(id).ok_or_else(not_found)?;
             return self.store().find(id, self.client()).await.map(Some);
         }
@@ -152,12 +178,16 @@ impl Operation {
     }
 
     /// In a task of its own, so that it goes on whatever the rest of the document waits for.
-    async fn download(&self, target: Target, declared: Declared) -> Result<Verified, Refusal> {
+    async fn download(
+        &self,
+        target: Target,
+        declared: Declared,
+    ) -> Result<(Verified, Option<String>), Refusal> {
         let this = self.clone();
         let download = async move {
             let audit = this.audit.download();
             let file = this.download_here(target, declared.expect, &audit).await;
-            audit.end_download(file.as_ref().map(|file| file.facts().size));
+            audit.end_download(file.as_ref().map(|(file, _)| file.facts().size));
             file
         };
         let stopped = |_| Refusal::new(Code::Overloaded, "the download was stopped");
@@ -169,17 +199,22 @@ impl Operation {
         target: Target,
         expect: Expectation,
         audit: &Audit,
-    ) -> Result<Verified, Refusal> {
+    ) -> Result<(Verified, Option<String>), Refusal> {
+        let is_parked = matches!(self.caller.role, Role::Stranger { .. });
+        let ordered = self.budget().memory(Category::OrderedTransfer, Holder::NONE);
+        let _share =
+            if is_parked { Some(ordered.wait(BULK_COST, self.deadline()).await?) } else { None };
         let request = FetchRequest {
+            is_parked,
             client: self.client(),
             accept: self.caller.accept.clone(),
             authorization: self.caller.authorization.clone(),
             ..FetchRequest::get(target, expect)
         };
-        let download = self.gateway.fetcher.start(request, audit).await?;
+        let (download, filename) = self.gateway.fetcher.start(request, audit).await?;
         let mut arriving = self.arriving();
         arriving.reach(download.length().unwrap_or_default())?;
-        download.whole(|size| arriving.reach(size)).await
+        Ok((download.whole(|size| arriving.reach(size)).await?, filename))
     }
 }
 

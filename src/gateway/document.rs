@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 
-use super::Operation;
+use tokio::time::Instant;
+
+use super::{Operation, Role};
 use crate::a2a::too_many;
-use crate::budget::{Category, Holder, Meter};
-use crate::file::Verified;
-use crate::http::Blocks;
+use crate::budget::{Category, Holder, Meter, Share};
+use crate::file::{Held, Verified};
+use crate::http::{Blocks, Upload};
 use crate::policy::Size;
 use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, Output, Record};
@@ -29,31 +31,59 @@ impl Operation {
         length: Option<u64>,
         limit: Size,
     ) -> Result<Bytes, Refusal> {
-        let memory = |size| self.budget().memory(Category::Document, Holder::for_document(size));
-        let largest = Size(memory(u64::MAX).largest());
-        let check =
-            |size: u64| {
-                let too_large = |limit| {
-                    Refusal::new(
-                        Code::RequestTooLarge,
-                        format!("the body is over the limit of {limit}"),
-                    )
-                };
-                match Size(size) {
-                    size if size > limit => Err(too_large(limit)),
-                    size if size > largest => Err(too_large(largest)
-                        .hint("Send less at once, or raise memory under [limits].")),
-                    _ => Ok(()),
-                }
-            };
-        check(length.unwrap_or_default())?;
+        self.check_document_size(length.unwrap_or_default(), limit)?;
         let mut held = self.spool().hold();
         while let Some(block) = content.try_next().await? {
-            check(held.len() + block.len() as u64)?;
+            self.check_document_size(held.len() + block.len() as u64, limit)?;
             held.push(&block).await?;
         }
-        let memory = memory(held.len());
-        held.load(&memory, self.deadline()).await
+        self.load_document(held).await
+    }
+
+    /// The same for a request's body.
+    pub async fn receive_upload(&self, body: Upload) -> Result<Bytes, Refusal> {
+        let (length, settings) = (body.length(), &self.config().policy.fallback().settings);
+        self.receive_document(body.into_blocks(settings), length, self.json_body()).await
+    }
+
+    pub fn json_body(&self) -> Size {
+        self.config().limits.json_body
+    }
+
+    pub(super) fn check_document_size(&self, size: u64, limit: Size) -> Result<(), Refusal> {
+        let largest = Size(self.document_memory(u64::MAX).largest());
+        let too_large = |limit| {
+            Refusal::new(Code::RequestTooLarge, format!("the body is over the limit of {limit}"))
+        };
+        match Size(size) {
+            size if size > limit => Err(too_large(limit)),
+            size if size > largest => {
+                Err(too_large(largest).hint("Send less at once, or raise memory under [limits]."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn load_document(&self, held: Held) -> Result<Bytes, Refusal> {
+        let memory = self.document_memory(held.len());
+        // An answer may have been long in coming.
+        let deadline = if self.caller.role == Role::Api {
+            self.deadline()
+        } else {
+            Instant::now() + self.config().timeout()
+        };
+        held.load(&memory, deadline).await
+    }
+
+    /// Strangers' documents queue apart from the agent's, and all sizes together.
+    fn document_memory(&self, size: u64) -> Share {
+        let holder = match (Holder::for_document(size), &self.caller.role) {
+            (holder, Role::Stranger { .. }) if holder != Holder::NONE => {
+                Holder::of("strangers' documents")
+            }
+            (holder, _) => holder,
+        };
+        self.budget().memory(Category::Document, holder)
     }
 
     /// A rewritten document's bytes. The files in it are read from the store as they are sent.
@@ -103,7 +133,7 @@ impl Operation {
         Arriving { operation: self, size: 0 }
     }
 
-    fn count_bytes(&self, more: u64) -> Result<(), Refusal> {
+    pub(super) fn count_bytes(&self, more: u64) -> Result<(), Refusal> {
         let limit = self.config().limits.bytes_per_document;
         let add = |size: u64| size.checked_add(more).filter(|size| *size <= limit.0);
         self.files_size.try_update(Ordering::Relaxed, Ordering::Relaxed, add).map(drop).map_err(

@@ -8,7 +8,7 @@ use super::Operation;
 use crate::handles::Reference;
 use crate::json::{Node, quote};
 use crate::refusal::{Code, Refusal};
-use crate::store::{FileId, InlineFile, Output, Record, not_found};
+use crate::store::{FileId, Inline, Output, Record, not_found};
 
 impl Operation {
     pub async fn expand(&self, body: Bytes) -> Result<(Output, Vec<Arc<Record>>), Refusal> {
@@ -45,7 +45,7 @@ impl Operation {
                 None => String::new(),
             });
             opening.pop();
-            let file = InlineFile { record, is_twice: false };
+            let file = Inline::stored(record, false);
             edits.push((node.range_in(root), Output::from(opening).file(file).text("\"")));
         }
         let output = Output::spliced(&body.slice_ref(root.text().as_bytes()), edits, meter);

@@ -1,53 +1,76 @@
 //! Files for a peer: small ones go inline, and large ones by signed link.
 
 use bytes::Bytes;
-use http::Method;
 
-use super::Operation;
 use super::acquire::{Acquired, File, MAX_URL};
-use crate::a2a::{Dialect, Document, Part, stamped};
+use super::{Operation, Role};
+use crate::a2a::{About, Dialect, Document, Part, Rejection, stamped};
+use crate::file::{Facts, Verified};
 use crate::json::{DataUrl, Object};
 use crate::policy::Target;
-use crate::refusal::Refusal;
-use crate::store::{Batch, Description, FileId, Grant, InlineFile, Links, Output, Record};
+use crate::refusal::{Code, Refusal};
+use crate::store::{Description, FileId, Inline, Links, Output, Record, SharedFile};
 
 impl Operation {
     pub async fn publish(&self, body: Bytes) -> Result<(Output, Vec<Description>), Refusal> {
-        self.work_on(body, async |this, body| {
-            let batch = this.batch();
-            let published = this.publish_into(&body, &batch).await;
-            batch.settle(published).await
-        })
-        .await
+        self.work_on(body, async |this, body| this.publish_all(&body).await).await
     }
 
-    async fn publish_into(
-        &self,
-        body: &Bytes,
-        batch: &Batch,
-    ) -> Result<(Output, Vec<Description>), Refusal> {
+    async fn publish_all(&self, body: &Bytes) -> Result<(Output, Vec<Description>), Refusal> {
         let (config, mut meter) = (self.config(), self.meter());
-        let document = Document::parse(body, config.limits.files_per_document, &mut meter)?;
-        let chunked: Vec<_> =
-            document.artifacts.iter().filter(|artifact| artifact.is_concatenated()).collect();
-        let (mut edits, mut files) = (Vec::new(), Vec::new());
-        for (index, part) in document.parts.iter().enumerate() {
-            // A chunk is not a file, and is ready to send as it is.
-            if part.inline().is_some()
-                && chunked.iter().any(|artifact| artifact.parts.contains(&index))
-            {
-                continue;
-            }
-            let published = self.publish_part(part, batch).await;
-            let Some((record, replacement, file)) =
-                published.map_err(|refusal| part.blame(refusal))?
-            else {
-                continue;
+        let document = Document::read(
+            Document::parse_root(body)?,
+            config.limits.files_per_document,
+            &mut meter,
+        )?;
+        // Every part is checked before any is stored, since a stored one is not taken back.
+        let (mut edits, mut checked, mut links) = (Vec::new(), Vec::new(), None);
+        for part in document.whole_files() {
+            let check = async {
+                let Some(file) = self.own_file(part).await? else { return Ok(None) };
+                match &file.file {
+                    _ if self.needs_link(&file) => {
+                        links = Some(Links::new(config, self.store()).await?)
+                    }
+                    File::Stored(record) => self.verify(record).await?,
+                    File::New(_) => {}
+                }
+                if let File::New(new) = &file.file {
+                    self.count_bytes(new.facts().size)?;
+                }
+                Ok::<_, Refusal>(Some(file))
             };
+            match check.await {
+                Ok(file) => checked.extend(file.map(|file| (part, file))),
+                Err(refusal) if part.is_on_record() && is_gone(&refusal) => {
+                    edits.push((part.node.range_in(document.root), gone(part, refusal)));
+                }
+                Err(refusal) => return Err(part.blame(refusal)),
+            }
+        }
+
+        let mut files = Vec::new();
+        for (part, file) in checked {
+            let (links, was_encoded_twice) =
+                (links.as_ref().filter(|_| self.needs_link(&file)), file.was_encoded_twice);
+            let record = self.record_of(file).await.map_err(|refusal| part.blame(refusal))?;
             files.push(record.describe(&config.listen, Some(&part.pointer)));
+            let (replacement, bytes) = match links {
+                Some(links) => (self.linked(part, &record, links), None),
+                None => {
+                    let filename = record.filename.clone();
+                    self.inlined(
+                        part,
+                        Acquired {
+                            was_encoded_twice,
+                            ..Acquired::new(File::Stored(record), filename)
+                        },
+                    )
+                }
+            };
             edits.push((
                 part.node.range_in(document.root),
-                Output::object(&replacement, body, file, &mut meter)?,
+                Output::object(&replacement, body, bytes, &mut meter)?,
             ));
         }
         let output =
@@ -55,59 +78,123 @@ impl Operation {
         Ok((output.within(config.limits.json_body)?, files))
     }
 
-    /// The file, the new part, and what goes in that part's placeholder. `None` for somebody
-    /// else's URL, which stays as it is.
-    async fn publish_part<'a>(
-        &'a self,
-        part: &Part<'a>,
-        batch: &Batch,
-    ) -> Result<Option<(Record, Object<'a>, Option<InlineFile>)>, Refusal> {
-        let config = self.config();
-        let Some(file) = self.own_file(part).await? else { return Ok(None) };
-        let links = if file.size() > config.a2a.max_inline.0 {
-            Some(Links::new(config, self.store()).await?)
-        } else {
-            None
-        };
-        // An SDK that encoded the bytes twice will decode them twice.
-        let is_twice = file.was_encoded_twice
-            || (self.caller.encode_twice && part.dialect == Dialect::V03Rest);
-        if let (None, File::Stored(record)) = (&links, &file.file) {
-            self.verify(record).await?;
-        }
-        let record = file.keep(self, batch).await?;
-        let metadata = stamped(part.metadata(), &record.expectation(), &config.a2a);
-        let Some(links) = links else {
-            let inline = part.with_bytes(&record, metadata.without(&[EXPIRES_AT]));
-            return Ok(Some((
-                record.clone(),
-                inline,
-                Some(InlineFile { record: record.into(), is_twice }),
-            )));
-        };
-        let link = links.sign(&Grant {
-            method: Method::GET,
-            id: record.id,
-            expires_at: record.expires_at,
-        });
-        let linked =
-            part.with_url(&link, &record, metadata.with_str(EXPIRES_AT, record.expires_at));
-        Ok(Some((record, linked, None)))
+    pub(super) fn needs_link(&self, file: &Acquired) -> bool {
+        file.facts().size > self.config().a2a.max_inline.0
     }
 
-    async fn own_file(&self, part: &Part<'_>) -> Result<Option<Acquired>, Refusal> {
-        let string = part.content.clone()?.string();
-        if let Some(id) = FileId::from_handle(&string.prefix(64)) {
-            let record = self.store().find(id, self.client()).await?;
-            return self.stored(record, part.declared(&self.config().a2a)?).await.map(Some);
+    pub(super) fn linked<'a>(
+        &'a self,
+        part: &Part<'a>,
+        record: &Record,
+        links: &Links,
+    ) -> Object<'a> {
+        let metadata = stamped(part.metadata(), &record.expectation(), &self.config().a2a);
+        let metadata = metadata.with_str(EXPIRES_AT, record.expires_at);
+        part.with_url(
+            &links.to(record),
+            self.about(part, record.filename.as_deref(), &record.facts(), metadata),
+        )
+    }
+
+    /// The new part, and what goes in its placeholder.
+    pub(super) fn inlined<'a>(
+        &'a self,
+        part: &Part<'a>,
+        file: Acquired,
+    ) -> (Object<'a>, Option<Inline>) {
+        let facts = file.facts();
+        let metadata = stamped(part.metadata(), &facts.expectation(), &self.config().a2a);
+        let about =
+            self.about(part, file.filename.as_deref(), &facts, metadata.without(&[EXPIRES_AT]));
+        (part.with_bytes(about), Some(self.inline(part, file)))
+    }
+
+    /// What a rewritten part says of its file.
+    pub(super) fn about<'a>(
+        &self,
+        part: &Part,
+        filename: Option<&str>,
+        facts: &Facts,
+        metadata: Object<'a>,
+    ) -> About<'a> {
+        let media_type = facts.content_type.media_type.clone();
+        match self.takes_more_members(part) {
+            true => About {
+                media_type,
+                filename: filename.map(str::to_owned),
+                metadata: Some(metadata),
+            },
+            false => About { media_type, filename: None, metadata: None },
         }
-        let is_own_url =
-            || Target::parse(&string.prefix(MAX_URL)).is_ok_and(|url| self.is_own(&url));
-        if part.inline().is_some() || DataUrl::is_scheme_of(string) || is_own_url() {
+    }
+
+    /// Over REST, version 0.3.0 has no `name` or `metadata` in a part, and a strict parser refuses
+    /// them. Between two programs that did not ask for us, a part gains them only if it has one.
+    pub(super) fn takes_more_members(&self, part: &Part) -> bool {
+        self.caller.role == Role::Api
+            || part.dialect != Dialect::V03Rest
+            || part.has_name_or_metadata()
+    }
+
+    /// `None` for somebody else's URL, which stays as it is.
+    pub(super) async fn own_file(&self, part: &Part<'_>) -> Result<Option<Acquired>, Refusal> {
+        let string = part.content.clone()?.string();
+        let url =
+            Target::parse(&string.prefix(if part.inline().is_some() { 0 } else { MAX_URL })).ok();
+        // Each `run` has another port, and a task outlives them.
+        let id = FileId::from_handle(&string.prefix(64))
+            .or_else(|| Record::id_on_loopback(url.as_ref()?));
+        if let Some(id) = id {
+            let record = self.store().find(id, self.client()).await?;
+            return self.stored(record, self.declared(part)?).await.map(Some);
+        }
+        if part.inline().is_some()
+            || DataUrl::is_scheme_of(string)
+            || url.is_some_and(|url| self.is_own(&url))
+        {
             return self.acquire(part, None).await.map(Some);
         }
         Ok(None)
     }
+
+    pub(super) async fn record_of(&self, file: Acquired) -> Result<Record, Refusal> {
+        match file.file {
+            File::New(new) => self.store_once(new, file.filename).await,
+            File::Stored(record) => Ok(record),
+        }
+    }
+
+    /// A task is read many times, with the same bytes in it.
+    pub(super) async fn store_once(
+        &self,
+        file: Verified,
+        filename: Option<String>,
+    ) -> Result<Record, Refusal> {
+        let Facts { sha256, content_type, .. } = file.facts();
+        let shared = self
+            .shared(&("bytes", sha256, &content_type.media_type, &content_type.charset, &filename))
+            .await?;
+        match self.store().find_shared(&shared).await? {
+            Some(record) => Ok(record),
+            None => self.store().put_shared(&shared, file, filename).await,
+        }
+    }
+
+    pub(super) async fn shared(
+        &self,
+        identity: &impl serde::Serialize,
+    ) -> Result<SharedFile, Refusal> {
+        Ok(SharedFile::new(identity, &self.signer().await?, &self.options))
+    }
+}
+
+pub(super) fn is_gone(refusal: &Refusal) -> bool {
+    matches!(refusal.code, Code::NotFound | Code::LinkExpired)
+}
+
+/// In place of a file that the store no longer has, so that the rest of its task can still be read.
+pub(super) fn gone(part: &Part, refusal: Refusal) -> Output {
+    part.dialect.failure_part(&Rejection::of(part, refusal)).to_string().into()
 }
 
 pub(super) const EXPIRES_AT: &str = "expiresAt";

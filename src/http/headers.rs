@@ -56,3 +56,32 @@ pub fn remove_if(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
         headers.remove(name);
     }
 }
+
+/// Whether a body is as we would read it. The error completes "The body …".
+pub fn check_plain_utf8(headers: &HeaderMap) -> Result<(), &'static str> {
+    let mut codings = headers.get_all(header::CONTENT_ENCODING).iter();
+    if !codings
+        .all(|coding| coding.is_empty() || coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+    {
+        return Err("has a Content-Encoding");
+    }
+    for label in headers.get_all(header::CONTENT_TYPE) {
+        let label = String::from_utf8_lossy(label.as_bytes()).to_ascii_lowercase();
+        let mut charsets =
+            label.split("charset").skip(1).map(|rest| rest.trim_start_matches([' ', '=', '"']));
+        if !charsets
+            .all(|rest| ["utf-8", "utf8", "us-ascii"].iter().any(|name| rest.starts_with(name)))
+        {
+            return Err("is in a charset other than UTF-8");
+        }
+    }
+    Ok(())
+}
+
+/// As leniently as any client would take it for one.
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    let labels = headers.get_all(header::CONTENT_TYPE).iter();
+    labels
+        .map(|label| label.as_bytes().to_ascii_lowercase())
+        .any(|label| memchr::memmem::find(&label, b"text/event-stream").is_some())
+}

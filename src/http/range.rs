@@ -53,10 +53,12 @@ impl WantedRange {
 }
 
 impl ContentRange {
-    /// Some origins answer a range with 200, so any success is looked at.
+    /// Some origins answer a range with 200, and some put a stray header on a whole file.
     pub fn of(head: &Parts) -> Option<Self> {
         let value = head.headers.get(CONTENT_RANGE).filter(|_| head.status.is_success())?;
+        let is_surely_part = |range: &Self| range.total.is_some() && !range.is_whole();
         Self::parse(value.to_str().ok()?)
+            .filter(|range| head.status == StatusCode::PARTIAL_CONTENT || is_surely_part(range))
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -34,11 +34,18 @@ pub struct Server {
     pub budget: Budget,
     /// Once cancelled, connections close as soon as their requests are answered.
     pub draining: CancellationToken,
+    /// Whether its clients are strangers, who must not see hints.
+    pub faces_peers: bool,
 }
 
 impl Server {
     /// How long a client may take over a request head or a TLS handshake.
     pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+    /// A refusal for want of room, whose hint names our settings.
+    pub fn for_client(is_peer: bool, refusal: Refusal) -> Refusal {
+        if is_peer { refusal.hint("Try again shortly.") } else { refusal }
+    }
 
     /// Serves HTTP/1 on a socket as it is.
     pub fn serve_plain<H, F>(self, socket: Socket, handler: H) -> BoxFuture<'static, ()>
@@ -62,7 +69,7 @@ impl Server {
         H: Fn(Request<Upload>, Audit) -> F + Send + 'static,
         F: Future<Output = Result<Reply, Refusal>> + Send + 'static,
     {
-        let Self { observer, budget, draining } = self;
+        let Self { observer, budget, draining, faces_peers } = self;
         let memory = budget.memory(Category::Client, Holder::NONE);
         let watched = activity.clone();
         let service = service_fn(move |request: Request<Incoming>| {
@@ -72,7 +79,9 @@ impl Server {
             let is_bodiless = is_h2 && request.method() == Method::HEAD;
             let span = tracing::debug_span!("request", id = audit.id());
             let mut claim = memory.claim();
-            let admitted = claim.try_grow(cost(&request, is_h2));
+            let admitted = claim
+                .try_grow(cost(&request, is_h2))
+                .map_err(|refusal| Self::for_client(faces_peers, refusal));
             let request = Upload::wrap(request, &busy);
             // Boxed, so that an idle connection does not carry the room for a request.
             let answer = admitted.map(|()| Box::pin(handler(request, audit.clone())));

@@ -2,6 +2,7 @@
 //! unless it was shut down in good order.
 
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,6 +36,7 @@ pub struct ConnectionPermit {
     /// The limit that it is over, if any. Such a connection is served only to be told so.
     pub over_limit: Option<usize>,
     pub is_local: bool,
+    pub peer: IpAddr,
     /// Of [`Socket::COST`], and more once a request's head is long.
     pub memory: Claim,
     /// Keeps a drain waiting.
@@ -85,6 +87,10 @@ impl Socket {
 
     pub fn wire(&self) -> &Wire {
         &self.wire
+    }
+
+    pub fn peer(&self) -> IpAddr {
+        self.permit.peer
     }
 
     pub fn is_local(&self) -> bool {

@@ -26,6 +26,8 @@ pub enum EventPiece<'a> {
     Data(Cow<'a, [u8]>),
     /// The event is complete. `is_message` is false if it named another kind.
     End { is_message: bool },
+    /// A blank line with no data before it, as after a comment.
+    Blank,
 }
 
 impl EventReader {
@@ -52,6 +54,19 @@ impl EventReader {
         }
     }
 
+    /// How much of `bytes` belongs to the current event, and whether that ends it with a blank line.
+    pub fn find_end(&mut self, bytes: &[u8]) -> (usize, bool) {
+        let mut rest = bytes;
+        while let Some(piece) = self.read(&mut rest) {
+            if !matches!(piece, EventPiece::Data(_)) {
+                let has_line_feed = self.follows_cr && rest.starts_with(b"\n");
+                self.follows_cr &= !has_line_feed;
+                return (bytes.len() - rest.len() + usize::from(has_line_feed), true);
+            }
+        }
+        (bytes.len(), false)
+    }
+
     /// Forgets a half-read event, as a new connection requires.
     pub fn restart(&mut self) {
         *self = Self { last_id: self.last_id.take(), retry: self.retry, ..Self::default() };
@@ -66,10 +81,7 @@ impl EventReader {
 
     /// What the line so far adds to the event's data, if it is a `data` line.
     fn start_data(&mut self) -> Option<EventPiece<'static>> {
-        let value = match self.line.strip_prefix(BOM).unwrap_or(&self.line).strip_prefix(b"data")? {
-            [b':', b' ', value @ ..] | [b':', value @ ..] | value @ [] => value,
-            _ => return None,
-        };
+        let value = data_in(self.line.strip_prefix(BOM).unwrap_or(&self.line))?;
         let separator: &[u8] =
             if std::mem::replace(&mut self.has_data, true) { b"\n" } else { b"" };
         Some(EventPiece::Data([separator, value].concat().into()))
@@ -85,7 +97,8 @@ impl EventReader {
         if line.is_empty() {
             self.last_id = self.pending_id.take().or(self.last_id.take());
             let is_message = !std::mem::take(&mut self.is_other_kind);
-            return std::mem::take(&mut self.has_data).then_some(EventPiece::End { is_message });
+            let has_data = std::mem::take(&mut self.has_data);
+            return Some(if has_data { EventPiece::End { is_message } } else { EventPiece::Blank });
         }
         let line = String::from_utf8_lossy(line.strip_prefix(BOM).unwrap_or(&line));
         match line.split_once(':').map(|(field, value)| (field, value.trim()))? {
@@ -100,14 +113,21 @@ impl EventReader {
     }
 }
 
+/// The value of a `data` line, or of its start.
+pub(super) fn data_in(line: &[u8]) -> Option<&[u8]> {
+    match line.strip_prefix(b"data")? {
+        [b':', b' ', value @ ..] | [b':', value @ ..] | value @ [] => Some(value),
+        _ => None,
+    }
+}
+
 /// A `message` event. A reader gets `data` back, with a line feed for each line break.
-#[cfg(any(test, fuzzing))]
 pub fn write_event(data: &[u8]) -> Vec<u8> {
     let lines = data.split(|byte| matches!(byte, b'\r' | b'\n'));
     lines.flat_map(|line| [b"data: ", line, b"\n"].concat()).chain(*b"\n").collect()
 }
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
+pub(super) const BOM: &[u8] = b"\xef\xbb\xbf";
 /// Enough of a line to tell whether it is data, and whether a space follows the colon.
 const LINE_START: usize = BOM.len() + "data: ".len();
 const MAX_FIELD: usize = 4096;
@@ -125,6 +145,7 @@ impl EventReader {
                         messages.push(std::mem::take(&mut data))
                     }
                     EventPiece::End { is_message: false } => data.clear(),
+                    EventPiece::Blank => {}
                 }
             }
         }

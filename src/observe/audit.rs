@@ -172,6 +172,20 @@ impl Audit {
         fields.is_abandoned = fields.ending.is_none();
     }
 
+    /// Tells the operator of something that went wrong, although the request goes on.
+    pub fn warn(&self, refusal: &Refusal) {
+        self.0.observer.warn(refusal);
+    }
+
+    /// Ends it with a failure that the operator has to mend, and may not be reading audit lines for.
+    pub fn end_loudly(&self, refusal: &Refusal) {
+        self.end(Err(refusal));
+        // Under `run`, every refusal is printed anyway.
+        if self.0.observer.audience == Audience::Daemon {
+            self.warn(refusal);
+        }
+    }
+
     /// The first ending stands.
     pub fn end(&self, ending: Result<(), &Refusal>) {
         lock(&self.0.fields).ending.get_or_insert_with(|| ending.map_err(Refusal::clone));
@@ -219,7 +233,7 @@ impl Drop for Entry {
         };
         // A service's paths can be secrets, as webhook URLs are. So can a refused call's.
         let shows_path = match fields.action {
-            Some(Action::Api | Action::Tunnel) => false,
+            Some(Action::Api | Action::A2a | Action::Tunnel) => false,
             Some(_) => matches!(self.method, Method::GET | Method::HEAD),
             None => fields.is_own_route,
         };

@@ -1,7 +1,9 @@
-//! What `run` tells the person at the terminal: each distinct refusal once, and a count at the end.
+//! Refusals on stderr. `run` prints each distinct one once, and a count at the end.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, Hash};
+
+use std::time::{Duration, Instant};
 
 use super::notice;
 use crate::refusal::{Code, Refusal};
@@ -10,6 +12,8 @@ use crate::refusal::{Code, Refusal};
 pub struct RefusalNotices {
     /// Hashes of what has been printed.
     printed: HashSet<u64>,
+    /// When each code was last printed as a warning.
+    warned: BTreeMap<&'static str, Instant>,
     /// Requests, by outcome and code.
     counts: BTreeMap<(&'static str, &'static str), u64>,
 }
@@ -42,6 +46,15 @@ impl RefusalNotices {
         }
     }
 
+    /// A peer decides how often this happens, and must not be able to flood the terminal.
+    pub fn print_now_and_then(&mut self, refusal: &Refusal) {
+        let code = refusal.code.as_str();
+        if self.warned.get(code).is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
+            self.warned.insert(code, Instant::now());
+            notice(format_args!("{refusal}. {}", refusal.hint));
+        }
+    }
+
     pub fn print_count(&self) {
         let each = self
             .counts
@@ -53,4 +66,5 @@ impl RefusalNotices {
     }
 }
 
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 const MAX_PRINTED: usize = 1000;

@@ -81,9 +81,13 @@ impl Policy {
         &self.rules
     }
 
-    /// Whether a rule has this very host among its `hosts`.
-    pub fn names(&self, host: &Host) -> bool {
-        self.by_host.contains_key(host)
+    /// Whether a rule for this origin has its very host among its `hosts`.
+    pub fn names(&self, origin: &Origin) -> bool {
+        let rules =
+            self.by_host.get(&origin.host).into_iter().flatten().map(|&index| &self.rules[index]);
+        rules
+            .flat_map(|rule| &rule.hosts)
+            .any(|pattern| !pattern.is_any_host() && pattern.matches(&origin.host, origin.port))
     }
 
     pub fn decide(
@@ -103,7 +107,7 @@ impl Policy {
         });
         let mut has_path_mattered = false;
         let selected = eligible
-            .inspect(|rule| has_path_mattered |= !rule.paths.is_empty())
+            .inspect(|rule| has_path_mattered |= rule.cares_about(&path))
             .find(|rule| rule.selects_path(&path));
         let rule = selected.unwrap_or(&self.fallback);
 
@@ -113,13 +117,14 @@ impl Policy {
             Action::Deny => {
                 (Action::Deny, Some(objection::host_denied(rule, target, method, purpose)))
             }
+            Action::A2a if is_own => (Action::A2a, None),
             // A request that we can read is relayed; only a CONNECT becomes a tunnel.
             _ if rule.is_service() && is_own => (Action::Api, None),
             Action::Browse if is_own && !rule.settings.needs_whole_file() => (Action::Browse, None),
             _ => (Action::Fetch, None),
         };
         let objection = objection.or_else(|| {
-            let is_due = !is_read && action != Action::Api;
+            let is_due = !is_read && !matches!(action, Action::Api | Action::A2a);
             is_due.then(|| objection::method_not_allowed(rule, target, method, purpose))
         });
         let shape = || {

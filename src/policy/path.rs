@@ -34,6 +34,15 @@ impl PathPattern {
         })
     }
 
+    /// Whether it might match `path` once an origin has tidied that up, which only ever drops pieces.
+    pub fn might_match(&self, path: &[u8]) -> bool {
+        let mut pieces = path.split(|byte| b"/\\;\0".contains(byte));
+        self.0.iter().all(|segment| match segment {
+            Segment::Literal(text) => pieces.any(|piece| piece == text.as_bytes()),
+            _ => true,
+        })
+    }
+
     /// Whether every path that it matches is refused as ambiguous.
     pub fn is_ambiguous(&self) -> bool {
         self.0.iter().any(|segment| match segment {

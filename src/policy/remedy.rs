@@ -1,6 +1,7 @@
 //! The narrowest edit of the policy that lifts a refusal, as a clause for its hint.
 
 use http::Method;
+use ipnet::IpNet;
 
 use super::{Action, HostPattern, Origin, Protocol, Rule, Scheme};
 
@@ -31,7 +32,8 @@ impl Rule {
     pub fn passthrough_remedy(&self, origin: &Origin) -> String {
         if self.settings.needs_whole_file() {
             // There `browse` acts as `fetch`.
-            return self.api_remedy(origin, &[Method::GET, Method::HEAD], &[]);
+            return self.api_remedy(origin, &[Method::GET, Method::HEAD], &[])
+                + ". That turns off the checks on size, type and digest there";
         }
         let is_flag_enough = self.name.is_none() && self.settings.action == Action::Fetch;
         let flag = if is_flag_enough { ", or pass --browse" } else { "" };
@@ -45,15 +47,33 @@ impl Rule {
         if !paths.is_empty() {
             keys += &format!(", paths = {paths:?}");
         }
-        // The new rule inherits from `[policy]`, and so would lose what this one opens.
-        if self.name.is_some() && !self.settings.allow_networks.is_empty() {
-            let networks = self.settings.allow_networks.iter().map(ToString::to_string);
-            keys += &format!(", allow_networks = {:?}", networks.collect::<Vec<_>>());
-        }
-        if self.name.is_some() && self.settings.allow_http && origin.scheme == Scheme::Http {
+        let rule = |keys| format!("put first a [[rule]] with {keys} and action = \"api\"");
+        let Some(name) = self.name_in_file() else { return rule(keys) };
+
+        // The new rule inherits from `[policy]`, and so would lose what this one opens and closes.
+        let networks = |all: &[IpNet]| all.iter().map(ToString::to_string).collect();
+        let lists: [(_, Vec<String>); 3] = [
+            ("clients", self.clients.clone()),
+            ("allow_networks", networks(&self.settings.allow_networks)),
+            ("deny_networks", networks(&self.settings.deny_networks)),
+        ];
+        keys.extend(
+            lists
+                .iter()
+                .filter(|(_, list)| !list.is_empty())
+                .map(|(key, list)| format!(", {key} = {list:?}")),
+        );
+        if self.settings.allow_http && origin.scheme == Scheme::Http {
             keys += ", allow_http = true";
         }
-        format!("put first a [[rule]] with {keys} and action = \"api\"")
+        let mut remedy = rule(keys);
+        if self.credential.is_some() {
+            remedy += &format!(". Give it the credential of the rule {name:?} too");
+        }
+        if !self.paths.is_empty() {
+            remedy += &format!(". Keep its paths within those of the rule {name:?}");
+        }
+        remedy
     }
 
     /// A rule that a flag made is named after the flag, and has no table to edit.
@@ -67,8 +87,8 @@ impl Rule {
         let setting = setting.unwrap_or_default();
         match (self.name_in_file(), self.settings.action) {
             (Some(name), _) => format!("set {setting} in the rule {name:?}"),
-            (None, Action::Tunnel) if self.name.is_some() => {
-                format!("{add}, action = \"tunnel\"{and}")
+            (None, action @ (Action::Tunnel | Action::A2a)) if self.name.is_some() => {
+                format!("{add}, action = \"{}\"{and}", action.as_str())
             }
             // Of the flags, only `--browse` makes a rule with paths.
             (None, _) if !self.paths.is_empty() => {
@@ -77,7 +97,9 @@ impl Rule {
                 format!("{add}, methods = [\"POST\"], paths = {paths:?}, action = \"api\"{and}")
             }
             // A new rule would inherit the action, so a peer's file would skip it.
-            (None, Action::Api | Action::Tunnel) => format!("set {setting} under [policy]"),
+            (None, Action::Api | Action::A2a | Action::Tunnel) => {
+                format!("set {setting} under [policy]")
+            }
             (None, _) => format!("{add}{and}"),
         }
     }

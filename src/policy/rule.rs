@@ -52,6 +52,7 @@ pub enum Action {
     Fetch,
     Browse,
     Api,
+    A2a,
     Tunnel,
     Deny,
 }
@@ -97,7 +98,7 @@ impl Rule {
     }
 
     pub(super) fn is_service(&self) -> bool {
-        matches!(self.settings.action, Action::Api | Action::Tunnel)
+        matches!(self.settings.action, Action::Api | Action::A2a | Action::Tunnel)
     }
 
     pub(super) fn selects_client(&self, client: Option<&str>) -> bool {
@@ -111,6 +112,20 @@ impl Rule {
     /// `path` is already decoded.
     pub(super) fn selects_path(&self, path: &[u8]) -> bool {
         self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(path))
+    }
+
+    /// Whether an ambiguous `path` could get round this rule, or into it. A rule for every host
+    /// asks less, or no host could have an encoded slash in a path.
+    pub(super) fn cares_about(&self, path: &[u8]) -> bool {
+        let names_hosts = self.hosts != [HostPattern::ANY];
+        self.paths
+            .iter()
+            .any(|pattern| names_hosts || pattern.matches(path) || pattern.might_match(path))
+    }
+
+    /// Whether `--allow` made it.
+    pub fn is_local_service(&self) -> bool {
+        self.label().starts_with("--allow ")
     }
 
     pub(super) fn permits_port(&self, origin: &Origin) -> bool {
@@ -151,13 +166,15 @@ impl Default for Settings {
 }
 
 impl Action {
-    pub const ALL: [Self; 5] = [Self::Fetch, Self::Browse, Self::Api, Self::Tunnel, Self::Deny];
+    pub const ALL: [Self; 6] =
+        [Self::Fetch, Self::Browse, Self::Api, Self::A2a, Self::Tunnel, Self::Deny];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Fetch => "fetch",
             Self::Browse => "browse",
             Self::Api => "api",
+            Self::A2a => "a2a",
             Self::Tunnel => "tunnel",
             Self::Deny => "deny",
         }

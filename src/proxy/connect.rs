@@ -61,7 +61,7 @@ impl Proxy {
         let (proxy, upgrade) = (self.clone(), hyper::upgrade::on(&mut request));
         // Some clients resolve a name themselves, connect to its address, and name it only in TLS.
         let policy = &generation.gateway.config().policy;
-        let may_be_named = matches!(origin.host, Host::Ip(_)) && !policy.names(&origin.host);
+        let may_be_named = matches!(origin.host, Host::Ip(_)) && !policy.names(&origin);
         tokio::spawn(async move {
             let (mut socket, mut tunnel) = (take_back(upgrade).await?, tunnel);
             if may_be_named

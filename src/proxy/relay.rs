@@ -1,8 +1,8 @@
-//! The `api` and `browse` actions: streamed both ways as written, with the rule's credential.
+//! The `api`, `a2a` and `browse` actions: relayed both ways, with the rule's credential.
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HeaderMap, HeaderValue, TE, UPGRADE};
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
@@ -16,8 +16,8 @@ use tracing::debug;
 use super::browse::Tally;
 use super::sending::Sending;
 use super::splice::{IdleTimer, splice};
-use super::{Exchange, Proxy, is_websocket};
-use crate::fetch::Fetcher;
+use super::{Exchange, Proxy, is_websocket, peer};
+use crate::gateway::{Gateway, Role};
 use crate::http::{Payload, Reply, Upload, headers};
 use crate::observe::Audit;
 use crate::policy::{Action, Origin, Purpose};
@@ -29,10 +29,14 @@ impl Proxy {
         &self,
         mut request: Request<Upload>,
         exchange: Exchange<'_>,
-        fetcher: &Fetcher,
+        gateway: &Gateway,
     ) -> Result<Reply, Refusal> {
         let Exchange { target, client, decision, audit, .. } = &exchange;
-        let is_websocket = is_websocket(&request);
+        let role = || Role::Peer(target.origin.clone());
+        let of_peer = || gateway.begin_as(client.map(str::to_owned), role(), audit.clone());
+        let of_peer = (decision.action == Action::A2a).then(of_peer).transpose()?;
+        // Nothing in a WebSocket would be checked.
+        let is_websocket = is_websocket(&request) && of_peer.is_none();
         let client_upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
         let (mut head, mut upload) = request.into_parts();
         // Some clients end a GET in a frame of its own, and some origins refuse a chunked one.
@@ -60,9 +64,17 @@ impl Proxy {
                 }
             }
         };
-        let sending = has_body.then(|| Sending::new(upload, idle.clone(), upload_cut.clone()));
-        let (body, guard) = sending.map(|(body, guard)| (body.boxed_unsync(), guard)).unzip();
-        let destination = fetcher.upstream.resolve(&decision.rule, &target.origin).await?;
+        let (body, guard) = match (&of_peer, has_body.then_some(upload)) {
+            (Some(operation), upload) => {
+                (Box::pin(peer::request(operation, &mut head.headers, upload)).await?, None)
+            }
+            (None, upload) => {
+                let sending =
+                    upload.map(|upload| Sending::new(upload, idle.clone(), upload_cut.clone()));
+                sending.map(|(body, guard)| (body.boxed_unsync(), guard)).unzip()
+            }
+        };
+        let destination = gateway.fetcher.upstream.resolve(&decision.rule, &target.origin).await?;
         let outgoing = Outgoing {
             method: &head.method,
             target,
@@ -76,7 +88,7 @@ impl Proxy {
             // A cut upload also fails the exchange, which would be taken for the origin's fault.
             biased;
             refusal = stop(None) => return Err(refusal),
-            response = fetcher.upstream.send(&destination, outgoing, body, audit) => response?,
+            response = gateway.fetcher.upstream.send(&destination, outgoing, body, audit) => response?,
         };
         idle.reset();
 
@@ -96,6 +108,7 @@ impl Proxy {
             _ => None,
         };
         strip(&mut answer.headers, &body);
+        of_peer.iter().try_for_each(|_| peer::check_redirect(target, &answer))?;
         let payload = match (answer.status, client_upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client_upgrade)) => {
                 ask_upgrade(&mut answer.headers);
@@ -118,7 +131,16 @@ impl Proxy {
                 let passes_close = tally.is_some() && head.version == Version::HTTP_11;
                 let source =
                     Source { body, origin: target.origin.clone(), idle, tally, passes_close };
-                Payload::Stream { frames: source.into_frames(), stop }
+                let mut frames = source.into_frames();
+                if let Some(operation) = of_peer {
+                    let blocks = tokio::select! {
+                        biased;
+                        blocks = Box::pin(peer::answer(operation, target, &mut answer, frames)) => blocks?,
+                        refusal = &mut stop => return Err(refusal),
+                    };
+                    frames = blocks.map_ok(Frame::data).boxed();
+                }
+                Payload::Stream { frames, stop }
             }
         };
         let mut reply = Response::new(payload);

@@ -6,6 +6,8 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
+use std::time::Duration;
+
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
@@ -55,16 +57,15 @@ impl IdleTimer {
     /// Resolves once no bytes have moved for the rule's `idle_timeout`.
     pub async fn expired(self, rule: Arc<Rule>, origin: Origin) -> Refusal {
         let limit = rule.settings.idle_timeout;
+        self.elapsed(limit).await;
+        timed_out(&rule, &origin, "and its client were silent for", "idle_timeout", limit)
+    }
+
+    pub async fn elapsed(&self, limit: Duration) {
         loop {
             let deadline = *lock(&self.0) + limit;
             if deadline <= Instant::now() {
-                return timed_out(
-                    &rule,
-                    &origin,
-                    "and its client were silent for",
-                    "idle_timeout",
-                    limit,
-                );
+                return;
             }
             sleep_until(deadline).await;
         }

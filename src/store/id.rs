@@ -16,7 +16,11 @@ impl FileId {
     pub const NONE: Self = Self([b'-'; 25]);
 
     pub fn random() -> Self {
-        Self(rand::random::<[u8; 25]>().map(|byte| ALPHABET[usize::from(byte % 32)]))
+        Self::from_entropy(&rand::random())
+    }
+
+    pub(super) fn from_entropy(bytes: &[u8; 32]) -> Self {
+        Self(std::array::from_fn(|at| ALPHABET[usize::from(bytes[at] % 32)]))
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -1,22 +1,21 @@
 //! Signed links: each lets its holder use one method on one file until the file expires.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use hmac::{Hmac, KeyInit, Mac};
 use http::Method;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use sha2::Sha256;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use subtle::ConstantTimeEq;
 
-use super::{FileId, Store};
+use super::{FileId, Record, Signer, Store};
 use crate::config::Config;
 use crate::policy::Target;
 use crate::refusal::{Code, Refusal};
 
-pub struct Links<'a> {
-    base: &'a Target,
-    signer: Hmac<Sha256>,
+pub struct Links {
+    /// Links are made under the first, and accepted under any.
+    bases: Vec<Target>,
+    signer: Signer,
+    /// Some frameworks tell a file's type only by how its URL's path ends.
+    has_filenames: bool,
 }
 
 /// What a link allows.
@@ -26,66 +25,83 @@ pub struct Grant {
     pub expires_at: Timestamp,
 }
 
-#[derive(Serialize, Deserialize)]
-struct StoredKey {
-    key: String,
-}
-
-impl<'a> Links<'a> {
-    pub async fn new(config: &'a Config, store: &Store) -> Result<Self, Refusal> {
-        let missing = || {
-            Refusal::new(
-                Code::LinksNotConfigured,
-                "this needs a signed link, and fetchgate is not set up to serve any",
-            )
-        };
-        let base = config.links.base_url.as_ref().ok_or_else(missing)?;
-        let key = match &config.links.key {
-            Some(key) => key.expose().as_bytes(),
-            None => store.link_key.get_or_try_init(|| stored_key(store)).await?,
-        };
-        Ok(Self { base, signer: Hmac::new_from_slice(key).map_err(|_| missing())? })
+impl Links {
+    /// Under `links.base_url`, or else on the A2A relay.
+    pub async fn new(config: &Config, store: &Store) -> Result<Self, Refusal> {
+        Self::under(bases(config).collect(), config.links.base_url.is_none(), config, store).await
     }
 
-    /// Whether `url` is under `links.base_url` and has a link's path. The signature is not checked.
+    pub async fn on_relay(config: &Config, store: &Store) -> Result<Self, Refusal> {
+        Self::under(config.relay_url().into_iter().collect(), true, config, store).await
+    }
+
+    async fn under(
+        bases: Vec<Target>,
+        has_filenames: bool,
+        config: &Config,
+        store: &Store,
+    ) -> Result<Self, Refusal> {
+        if bases.is_empty() {
+            let message = "this needs a signed link, and fetchgate is not set up to serve any";
+            return Err(Refusal::new(Code::LinksNotConfigured, message));
+        }
+        Ok(Self { bases, signer: Signer::new(config, store).await?, has_filenames })
+    }
+
+    /// Whether `url` is one that we could have made. The signature is not checked.
     pub fn is_ours(config: &Config, url: &Target) -> bool {
         let is_under = |base: &Target| {
             url.path().strip_prefix(prefix(base)).is_some_and(|rest| rest.starts_with(ROUTE))
         };
-        config
-            .links
-            .base_url
-            .as_ref()
-            .is_some_and(|base| base.origin == url.origin && is_under(base))
+        bases(config).any(|base| base.origin == url.origin && is_under(&base))
+    }
+
+    /// Whether a request to the A2A relay is for a link, and not for the agent.
+    pub fn is_asked_for(config: &Config, path: &str, query: &str) -> bool {
+        (query.contains("Expires=") || query.contains("Signature="))
+            && id_in(bases(config), path).is_some()
+    }
+
+    /// A link to read `record`.
+    pub fn to(&self, record: &Record) -> String {
+        let grant = Grant { method: Method::GET, id: record.id, expires_at: record.expires_at };
+        let name = record.filename.as_deref().and_then(|name| name.rsplit(['/', '\\']).next());
+        let name = name.filter(|name| self.has_filenames && !matches!(*name, "" | "." | ".."));
+        self.with_name(&grant, name)
     }
 
     pub fn sign(&self, grant: &Grant) -> String {
+        self.with_name(grant, None)
+    }
+
+    fn with_name(&self, grant: &Grant, name: Option<&str>) -> String {
+        let ending = name
+            .map(|name| format!("/{}", utf8_percent_encode(name, RESERVED)))
+            .unwrap_or_default();
+        let base = self.bases.first().map(|base| format!("{}{}", base.origin, prefix(base)));
         format!(
-            "{}{}{ROUTE}{}?{}",
-            self.base.origin,
-            prefix(self.base),
+            "{}{ROUTE}{}{ending}?{}",
+            base.unwrap_or_default(),
             grant.id,
-            self.query(grant)
+            self.query(grant, name)
         )
     }
 
     /// The file that a request for `path` and `query` may use.
     pub fn verify(&self, method: &Method, path: &str, query: &str) -> Result<FileId, Refusal> {
         let read = || {
-            // A reverse proxy in front may or may not have taken the prefix off.
-            let mut routed =
-                [path.strip_prefix(prefix(self.base)), Some(path)].into_iter().flatten();
-            let id = routed.find_map(|path| FileId::parse(path.strip_prefix(ROUTE)?))?;
+            let (id, name) = id_in(self.bases.iter().cloned(), path)?;
+            let name = name.map(|name| percent_decode_str(name).decode_utf8_lossy());
             let seconds = query.strip_prefix("Expires=")?.split('&').next()?.parse().ok()?;
-            Some(Grant {
+            let grant = Grant {
                 method: method.clone(),
                 id,
                 expires_at: Timestamp::from_second(seconds).ok()?,
-            })
+            };
+            bool::from(self.query(&grant, name.as_deref()).as_bytes().ct_eq(query.as_bytes()))
+                .then_some(grant)
         };
-        let grant =
-            read().filter(|grant| self.query(grant).as_bytes().ct_eq(query.as_bytes()).into());
-        let grant = grant.ok_or_else(|| {
+        let grant = read().ok_or_else(|| {
             Refusal::new(Code::InvalidLink, "the link is not valid for this request")
         })?;
         if grant.expires_at <= Timestamp::now() {
@@ -97,28 +113,28 @@ impl<'a> Links<'a> {
         Ok(grant.id)
     }
 
-    fn query(&self, grant: &Grant) -> String {
+    fn query(&self, grant: &Grant, name: Option<&str>) -> String {
+        let name = name.map(|name| format!("\n{name}")).unwrap_or_default();
         let expires = grant.expires_at.as_second();
-        let signed =
-            self.signer.clone().chain_update(format!("{}\n{}\n{expires}", grant.method, grant.id));
-        format!(
-            "Expires={expires}&Signature={}",
-            URL_SAFE_NO_PAD.encode(signed.finalize().into_bytes())
-        )
+        let signature =
+            self.signer.sign_for_url(&format!("{}\n{}\n{expires}{name}", grant.method, grant.id));
+        format!("Expires={expires}&Signature={signature}")
     }
 }
 
-/// The key in the store. The first process that needs one creates it, and the others read that.
-async fn stored_key(store: &Store) -> Result<Vec<u8>, Refusal> {
-    loop {
-        if let Some(StoredKey { key }) = store.backend.get_json(KEY).await? {
-            return Ok(key.into_bytes());
-        }
-        let key = hex::encode(rand::random::<[u8; 32]>());
-        if store.backend.create_json(KEY, &StoredKey { key: key.clone() }).await? {
-            return Ok(key.into_bytes());
-        }
-    }
+fn bases(config: &Config) -> impl Iterator<Item = Target> {
+    config.links.base_url.clone().into_iter().chain(config.relay_url())
+}
+
+/// The id, and the filename if one follows it.
+fn id_in(bases: impl Iterator<Item = Target>, path: &str) -> Option<(FileId, Option<&str>)> {
+    // A reverse proxy in front may or may not have taken the prefix off.
+    let mut routed = bases.filter_map(|base| path.strip_prefix(prefix(&base))).chain([path]);
+    routed.find_map(|path| {
+        let rest = path.strip_prefix(ROUTE)?;
+        let (id, name) = rest.split_once('/').map_or((rest, None), |(id, name)| (id, Some(name)));
+        Some((FileId::parse(id)?, name))
+    })
 }
 
 fn prefix(base: &Target) -> &str {
@@ -126,4 +142,4 @@ fn prefix(base: &Target) -> &str {
 }
 
 const ROUTE: &str = "/files/";
-const KEY: &str = "link-key.json";
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');

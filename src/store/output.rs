@@ -1,4 +1,4 @@
-//! Text with stored files inside it as base64, which are read only as the text is sent.
+//! Text with files inside it as base64, which are read only as the text is sent.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::{Record, Store};
 use crate::budget::{Claim, Meter, Share};
+use crate::file::Held;
 use crate::http::Blocks;
 use crate::json::{Encoder, Object, Spliced, splice_with};
 use crate::policy::Size;
@@ -23,14 +24,19 @@ pub struct Output {
 
 enum Piece {
     Text(Bytes),
-    File(InlineFile),
+    File(Inline),
 }
 
-#[derive(Clone)]
-pub struct InlineFile {
-    pub record: Arc<Record>,
+/// A file that is written as base64.
+pub struct Inline {
+    source: Source,
     /// Whether it is written as the base64 of its base64.
-    pub is_twice: bool,
+    is_twice: bool,
+}
+
+enum Source {
+    Stored(Arc<Record>),
+    Held(Box<Held>),
 }
 
 impl Output {
@@ -47,13 +53,13 @@ impl Output {
     pub fn object(
         object: &Object,
         source: &Bytes,
-        file: Option<InlineFile>,
+        mut file: Option<Inline>,
         meter: &mut Meter,
     ) -> Result<Self, Refusal> {
         let (mut pieces, mut copied) = (Vec::new(), String::new());
         object.write(&mut |text| {
-            let piece = match &file {
-                Some(file) if text == Object::PLACEHOLDER => Piece::File(file.clone()),
+            let piece = match file.take_if(|_| text == Object::PLACEHOLDER) {
+                Some(file) => Piece::File(file),
                 _ if text.len() >= WORTH_SHARING
                     && source.as_ptr_range().contains(&text.as_ptr()) =>
                 {
@@ -72,7 +78,7 @@ impl Output {
         self
     }
 
-    pub fn file(mut self, file: InlineFile) -> Self {
+    pub fn file(mut self, file: Inline) -> Self {
         self.pieces.push(Piece::File(file));
         self
     }
@@ -155,20 +161,39 @@ impl Piece {
         let encoded = |size: u64| size.div_ceil(3) * 4;
         match self {
             Self::Text(text) => text.len() as u64,
-            Self::File(InlineFile { record, is_twice: false }) => encoded(record.size),
-            Self::File(InlineFile { record, is_twice: true }) => encoded(encoded(record.size)),
+            Self::File(file) if file.is_twice => encoded(encoded(file.size())),
+            Self::File(file) => encoded(file.size()),
         }
     }
 }
 
-impl InlineFile {
+impl Inline {
+    pub fn stored(record: Arc<Record>, is_twice: bool) -> Self {
+        Self { source: Source::Stored(record), is_twice }
+    }
+
+    pub fn held(bytes: Held, is_twice: bool) -> Self {
+        Self { source: Source::Held(bytes.into()), is_twice }
+    }
+
+    fn size(&self) -> u64 {
+        match &self.source {
+            Source::Stored(record) => record.size,
+            Source::Held(bytes) => bytes.len(),
+        }
+    }
+
     async fn encode(self, store: &Store) -> Result<Blocks, Refusal> {
-        let (size, mut at, mut encoder) = (self.record.size, 0, Encoder::new(self.is_twice));
+        let (size, mut at, mut encoder) = (self.size(), 0, Encoder::new(self.is_twice));
         let encode = move |block: Bytes| {
             at += block.len() as u64;
             Bytes::from(encoder.push(&block, at == size))
         };
-        Ok(store.read(&self.record, 0..size).await?.map_ok(encode).boxed())
+        let bytes = match self.source {
+            Source::Stored(record) => store.read(&record, 0..size).await?,
+            Source::Held(bytes) => bytes.into_blocks(),
+        };
+        Ok(bytes.map_ok(encode).boxed())
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{FileId, StoreOptions};
 use crate::config::Listen;
 use crate::file::{Checks, Facts};
-use crate::policy::{Digest, Expectation, Label, MediaType, Target};
+use crate::policy::{Digest, Expectation, Label, MediaType, Scheme, Target};
 use crate::refusal::{Code, Refusal};
 
 /// As stored, in version 1 of the format.
@@ -61,7 +61,7 @@ impl Record {
         filename: Option<String>,
         options: &StoreOptions,
     ) -> Self {
-        let StoreOptions { owner, expires_at } = options.clone();
+        let StoreOptions { owner, expires_at, .. } = options.clone();
         let Facts { size, sha256, content_type: Label { media_type, charset } } = facts.clone();
         // With the expiry in the name, a sweep needs only a listing. The random ending keeps two
         // racing uploads to one link apart.
@@ -82,11 +82,7 @@ impl Record {
 
     /// What a receiver should check the file against.
     pub fn expectation(&self) -> Expectation {
-        Expectation {
-            sha256: Some(self.sha256),
-            size: Some(self.size),
-            media_type: Some(self.media_type.clone()),
-        }
+        self.facts().expectation()
     }
 
     pub fn url(&self, listen: &Listen) -> String {
@@ -96,6 +92,12 @@ impl Record {
     /// The id, not yet parsed, if `url` has the form that [`Self::url`] gives.
     pub fn id_in<'a>(url: &'a Target, listen: &Listen) -> Option<&'a str> {
         url.path().strip_prefix(FILES_ROUTE).filter(|_| listen.is_reached_at(&url.origin))
+    }
+
+    /// The id in such a URL that any fetchgate on this machine gave, whatever its port was.
+    pub fn id_on_loopback(url: &Target) -> Option<FileId> {
+        let is_local = url.origin.scheme == Scheme::Http && url.origin.host.is_loopback();
+        FileId::parse(url.path().strip_prefix(FILES_ROUTE)?).filter(|_| is_local)
     }
 
     /// `pointer` is where in a document the file was found.

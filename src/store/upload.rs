@@ -55,7 +55,11 @@ impl Store {
     async fn fill(&self, slot: Slot, file: Verified) -> Result<Record, Refusal> {
         // The link may have been revoked while the upload was arriving.
         self.find_slot(slot.id).await?;
-        let options = StoreOptions { owner: slot.owner, expires_at: slot.expires_at };
+        let options = StoreOptions {
+            owner: slot.owner,
+            expires_at: slot.expires_at,
+            retention: self.settings.retention,
+        };
         let record = Record::new(slot.id, file.facts(), slot.filename, &options);
         if !self.write(&record, file).await? {
             return Err(used());

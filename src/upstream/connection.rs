@@ -35,7 +35,9 @@ pub struct Protocol {
     pub version: HttpVersion,
     /// Each stream's, if the origin chooses HTTP/2.
     pub window: u32,
-    pub is_grpc: bool,
+    /// The silence after which an HTTP/2 origin is pinged. It then has twice as long to answer.
+    /// A NAT that has forgotten a connection tells neither end.
+    pub ping_after: Duration,
 }
 
 pub enum Connection {
@@ -73,11 +75,11 @@ impl Connection {
             builder.initial_stream_window_size(protocol.window);
             builder.initial_connection_window_size(protocol.window * MAX_STREAMS as u32);
             builder.max_header_list_size(64 << 10);
-            let silence = if protocol.is_grpc { GRPC_PING_AFTER } else { PING_AFTER };
+
             builder
                 .timer(TokioTimer::new())
-                .keep_alive_interval(silence)
-                .keep_alive_timeout(PING_TIMEOUT);
+                .keep_alive_interval(protocol.ping_after)
+                .keep_alive_timeout(protocol.ping_after * 2);
             let users = Arc::new(Users::default());
             let guarded = FrameGuard::new(stream, users.seen.clone(), memory);
             let (sender, connection) = builder.handshake(TokioIo::new(guarded)).await?;
@@ -210,8 +212,3 @@ pub const SMALL_WINDOW: u32 = 65_535;
 /// On one connection, unless the origin allows fewer.
 const MAX_STREAMS: usize = 64;
 const MAX_HEADERS: usize = 500;
-/// A NAT that has forgotten a connection tells neither end.
-const PING_AFTER: Duration = Duration::from_secs(10);
-/// By default, gRPC servers hang up on a client that pings more often than every five minutes.
-const GRPC_PING_AFTER: Duration = Duration::from_mins(6);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);

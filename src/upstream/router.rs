@@ -93,7 +93,9 @@ impl Router {
     ) -> Result<Vec<Route>, Refusal> {
         let proxy = self.proxy_for(origin);
         let route = |address: Vetted| match proxy {
-            Some(proxy) if !is_direct(proxy, address.socket().ip()) => Route::Proxied(address),
+            Some(proxy) if !is_direct(proxy, rule, address.socket().ip()) => {
+                Route::Proxied(address)
+            }
             _ => Route::Direct(address),
         };
         Ok(self.topology.vet(rule, origin, addresses)?.into_iter().map(route).collect())
@@ -159,10 +161,12 @@ impl Route {
     }
 }
 
-/// To a proxy on another machine, a loopback address would mean that machine.
-fn is_direct(proxy: &UpstreamProxy, ip: IpAddr) -> bool {
+/// To a proxy on another machine, a loopback address would mean that machine. One on this
+/// machine can reach it, and is asked for any name but that of the agent's own service.
+fn is_direct(proxy: &UpstreamProxy, rule: &Rule, ip: IpAddr) -> bool {
     let holds_ip = |bypass: &_| matches!(bypass, Bypass::Network(network) if network.contains(&ip));
-    proxy.bypass.iter().any(holds_ip) || (ip.is_loopback() && !proxy.origin.host.is_loopback())
+    proxy.bypass.iter().any(holds_ip)
+        || (ip.is_loopback() && (rule.is_local_service() || !proxy.origin.host.is_loopback()))
 }
 
 /// Without its password. Where `FETCHGATE_URL` is set, the variable names another fetchgate.

@@ -19,7 +19,11 @@ pub struct Rig {
     routes: Vec<Route>,
 }
 
-const ANY: Protocol = Protocol { version: HttpVersion::Any, window: LARGE_WINDOW, is_grpc: false };
+const ANY: Protocol = Protocol {
+    version: HttpVersion::Any,
+    window: LARGE_WINDOW,
+    ping_after: Duration::from_secs(10),
+};
 
 impl Rig {
     /// `settings` are lines of `[policy]`.
@@ -150,12 +154,13 @@ async fn an_http2_connection_is_shared_as_far_as_its_origin_allows_and_no_longer
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_on_an_http2_connection_that_answers_no_ping_fails_after_25_seconds() {
+async fn a_request_on_an_http2_connection_that_answers_no_ping_times_out_after_30_seconds() {
     let (rig, started) = (Rig::new(""), Instant::now());
     let (mut lease, _forgotten) = rig.connect(true).await;
     let headers = HeaderMap::new();
     let outgoing = rig.get(&headers);
     let answer = timeout(Duration::from_secs(3600), lease.send(&outgoing, None)).await;
-    assert!(answer.unwrap().is_err());
-    assert_eq!(started.elapsed().as_secs(), 25);
+    let failure = answer.unwrap().err().unwrap();
+    assert_eq!(broken(&rig.target.origin, &*failure.cause).code, Code::Timeout);
+    assert_eq!(started.elapsed().as_secs(), 30);
 }

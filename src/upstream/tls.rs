@@ -127,7 +127,7 @@ fn refuse(origin: &Origin, error: &io::Error, purpose: Purpose) -> Refusal {
             Bad::Expired | Bad::ExpiredContext { .. } | Bad::NotValidYet | Bad::NotValidYetContext { .. },
         )) => refusal.hint("Check this machine's clock. If it is right, the origin needs a new certificate."),
         Some(Error::InvalidCertificate(Bad::NotValidForName | Bad::NotValidForNameContext { .. })) => {
-            refusal.hint("Use a host name that the certificate is for.")
+            refusal.hint(format!("Use a host name in the certificate's subjectAltName. One that has only a common name has to be issued again.{tunnel}"))
         }
         Some(
             Error::PeerIncompatible(_)

@@ -5,6 +5,7 @@
 mod harness;
 
 mod a2a;
+mod a2a_relay;
 mod api;
 mod bounds;
 mod cli;

@@ -157,6 +157,19 @@ def test_the_compose_agent_is_on_internal_networks_only(compose):
     assert [compose["networks"][name].get("internal") for name in networks] == [True]
 
 
+def test_the_only_way_in_is_the_a2a_relay(compose, sidecar):
+    def relay_port(policy):
+        return int(tomllib.loads((DEPLOY / policy).read_text())["listen"]["a2a"].split(":")[1])
+
+    published = [port for each in compose["services"].values() for port in each.get("ports", [])]
+    (service,) = (each["spec"] for each in sidecar if each["kind"] == "Service")
+
+    assert [port["target"] for port in published] == [relay_port("compose/policy/fetchgate.toml")]
+    assert [port["targetPort"] for port in service["ports"]] == [
+        relay_port("kubernetes/sidecar/fetchgate.toml")
+    ]
+
+
 def test_image_tags_follow_the_crates_version(compose, version):
     every = [*containers(objects("sidecar")).values(), *containers(objects("replicated")).values()]
     images = {each["image"] for each in [*every, *compose["services"].values()]}

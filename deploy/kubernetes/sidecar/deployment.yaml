@@ -39,6 +39,7 @@ spec:
           restartPolicy: Always # a sidecar: ready before the agent starts, and stopped after it
           ports:
             - { name: admin, containerPort: 9128 }
+            - { name: a2a, containerPort: 8080 }
           startupProbe:
             httpGet: { path: /readyz, port: admin }
             periodSeconds: 1

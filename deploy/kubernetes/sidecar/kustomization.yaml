@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - ../../nftables
   - deployment.yaml
+  - service.yaml
 # A generated name carries a hash of the content, so a change rolls the pods.
 configMapGenerator:
   - name: fetchgate-policy

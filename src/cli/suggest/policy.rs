@@ -1,12 +1,24 @@
 //! Writes the policy that some traffic needs.
 
+use std::collections::HashSet;
+
 use ipnet::IpNet;
 
 use super::traffic::{Downloads, Needs, Traffic};
 use crate::policy::{Origin, Rule, Settings, Size, Topology};
 
 pub fn write(traffic: &Traffic) -> String {
-    let rules: String = traffic.origins.values().map(rules_for).collect();
+    let on_other_ports: HashSet<_> = traffic
+        .origins
+        .values()
+        .filter(|needs| needs.origin.port != 443)
+        .map(|needs| &needs.origin.host)
+        .collect();
+    let rules = traffic
+        .origins
+        .values()
+        .map(|needs| rules_for(needs, on_other_ports.contains(&needs.origin.host)));
+    let rules: String = rules.collect();
     format!("{PREAMBLE}{rules}")
 }
 
@@ -17,9 +29,10 @@ const PREAMBLE: &str = r#"# Suggested by `fetchgate suggest`. Read it before you
 action = "deny"
 "#;
 
-fn rules_for(needs: &Needs) -> String {
+/// A pattern with no port matches every port, so it will not do for a host that has several.
+fn rules_for(needs: &Needs, names_port: bool) -> String {
     let Origin { host, port, .. } = &needs.origin;
-    let pattern = if *port == 443 { host.to_string() } else { format!("{host}:{port}") };
+    let pattern = if names_port { format!("{host}:{port}") } else { host.to_string() };
     let mut text = format!(
         "\n# {pattern}: {} request{}",
         needs.requests,
@@ -41,6 +54,8 @@ fn rules_for(needs: &Needs) -> String {
     if needs.tunnel {
         // It covers every call, and cannot follow a rule with methods for the same host.
         bodies.push("action = \"tunnel\"\n".to_owned());
+    } else if needs.is_peer {
+        bodies.push("action = \"a2a\"\n".to_owned());
     } else {
         if !needs.methods.is_empty() {
             bodies.push(api(needs.methods.iter().map(String::as_str).collect()));
@@ -95,7 +110,9 @@ fn still_closed(needs: &Needs) -> Option<String> {
     let networks: Vec<_> = private.map(|&ip| IpNet::from(ip).to_string()).collect();
     let mut text = String::new();
     if !networks.is_empty() {
-        text += &format!("# It is not public. To open it:\n# allow_networks = {networks:?}\n");
+        text += &format!(
+            "# A request for it ended at an address that is not public. If that is its own, to open it:\n# allow_networks = {networks:?}\n"
+        );
     }
     if needs.is_plain_http {
         text += "# It was asked for over plain http. To allow that:\n# allow_http = true\n";

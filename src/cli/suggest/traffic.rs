@@ -9,8 +9,8 @@ use crate::policy::{Origin, Protocol, Scheme, Target};
 
 #[derive(Default)]
 pub struct Traffic {
-    /// By host, and for each with port 443 last, since a rule for that names no port.
-    pub origins: BTreeMap<(String, bool, u16), Needs>,
+    /// By host and port.
+    pub origins: BTreeMap<(String, u16), Needs>,
 }
 
 pub struct Needs {
@@ -21,6 +21,7 @@ pub struct Needs {
     pub is_plain_http: bool,
     pub addresses: BTreeSet<IpAddr>,
     pub tunnel: bool,
+    pub is_peer: bool,
     /// A client broke off TLS with fetchgate.
     pub was_distrusted: bool,
     pub downloads: Option<Downloads>,
@@ -70,12 +71,16 @@ impl Traffic {
             self.needs(hop, &line).download(&line, 0);
         }
         let needs = self.needs(first, &line);
-        let is_read = matches!(&*line.method, "GET" | "HEAD");
+        // A POST that `fetch` did not refuse is a notification, which is judged like a download.
+        let is_notification =
+            line.action.as_deref() == Some("fetch") && !line.has("method_not_allowed");
+        let is_read = matches!(&*line.method, "GET" | "HEAD") || is_notification;
         let protocol = Protocol::ALL
             .into_iter()
             .find(|known| line.protocol.as_deref() == Some(known.as_str()));
         match (line.action.as_deref(), protocol) {
             (None, _) => needs.was_distrusted = true,
+            (Some("a2a"), _) => needs.is_peer = true,
             (Some("tunnel"), _) => needs.tunnel = true,
             (Some(action), _) if is_read && action != "api" => {
                 needs.download(&line, line.redirects.len())
@@ -90,7 +95,7 @@ impl Traffic {
     }
 
     fn needs(&mut self, origin: Origin, line: &Line) -> &mut Needs {
-        let key = (origin.host.to_string(), origin.port == 443, origin.port);
+        let key = (origin.host.to_string(), origin.port);
         let is_plain_http = origin.scheme == Scheme::Http;
         let needs = self.origins.entry(key).or_insert_with(|| Needs {
             origin,
@@ -99,6 +104,7 @@ impl Traffic {
             is_plain_http,
             addresses: BTreeSet::new(),
             tunnel: false,
+            is_peer: false,
             was_distrusted: false,
             downloads: None,
             methods: BTreeSet::new(),

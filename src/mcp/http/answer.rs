@@ -85,6 +85,7 @@ impl Answer {
                         return Ok(Some(message.finish().await));
                     }
                 }
+                Some(EventPiece::Blank) => {}
                 None => match self.response.chunk().await? {
                     Some(block) => self.unread = block,
                     None => return Ok(None),

@@ -96,6 +96,8 @@ fn an_ambiguous_path_passes_where_no_rule_with_paths_could_take_the_request() {
     for (request, expected) in [
         ("GET https://npm.test/@scope%2fname", "policy fetch"),
         ("POST https://npm.test/-/npm/..%2fpublish", "audit api invalid_url"),
+        ("POST https://lab.test/projects/g%2Fp/issues", "policy fetch method_not_allowed"),
+        ("POST https://lab.test/a/../-//npm", "policy fetch invalid_url"),
         ("POST https://first.test/a%2fb", "first fetch method_not_allowed"),
     ] {
         assert_eq!(decide(&policy, request, Purpose::Service), expected, "{request}");

@@ -144,3 +144,45 @@ async fn a_chunk_size_that_is_no_size_is_refused() {
         gate.submit(&route, wish).await.assert_refused(400, "invalid_request");
     }
 }
+
+#[tokio::test]
+async fn an_artifact_that_its_digest_proves_whole_needs_no_last_chunk_flag() {
+    let gate = Gate::start(&[], "").await;
+    joined(&gate, update(b"ab", json!({"sha256": sha256("ab")}), json!({}))).await.assert_ok("ab");
+}
+
+#[tokio::test]
+async fn a_task_that_completes_before_its_last_chunk_is_an_error() {
+    let gate = Gate::start(&[], "").await;
+    join(&gate, update(b"ab", json!({}), json!({"taskId": "t"}))).await.accepted();
+    let end = json!({"statusUpdate": {"taskId": "t", "status": {"state": "TASK_STATE_COMPLETED"}}});
+    join(&gate, end).await.assert_refused(400, "invalid_part");
+}
+
+#[tokio::test]
+async fn a_working_tasks_half_a_file_waits_for_the_rest() {
+    let gate = Gate::start(&[], "").await;
+    for metadata in [json!({}), json!({"size": 4})] {
+        let artifact =
+            json!({"artifactId": "a", "parts": [{"raw": b64("ab")}], "metadata": metadata});
+        let task =
+            json!({"id": "t", "status": {"state": "TASK_STATE_WORKING"}, "artifacts": [artifact]});
+        assert_eq!(join(&gate, json!({"task": task})).await.accepted()["files"], json!([]));
+        let rest = update(
+            b"cd",
+            json!({"size": 4}),
+            json!({"taskId": "t", "append": true, "lastChunk": true}),
+        );
+        joined(&gate, rest).await.assert_ok("abcd");
+    }
+}
+
+#[tokio::test]
+async fn a_later_chunks_part_metadata_is_kept() {
+    let gate = Gate::start(&[], "").await;
+    join(&gate, first(b"ab")).await.accepted();
+    let mut end = last(b"cd", json!({"size": 4}));
+    end["artifactUpdate"]["artifact"]["parts"][0]["metadata"] = json!({"pages": 2});
+    let body = join(&gate, end).await.accepted();
+    assert_eq!(body["document"]["artifactUpdate"]["artifact"]["parts"][0]["metadata"]["pages"], 2);
+}

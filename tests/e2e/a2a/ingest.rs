@@ -317,3 +317,49 @@ async fn a_file_of_50_mib_adds_under_8_mib_of_memory() {
         assert!(added < 8 << 20);
     }
 }
+
+#[tokio::test]
+async fn deliver_chooses_how_the_checked_file_comes_back() {
+    let origin = Origin::serving(Reply::ok(PDF));
+    let gate = Gate::start(&[&origin], "").await;
+    let ingest = async |deliver| {
+        gate.submit(&format!("/v1/ingest?deliver={deliver}"), json!({"url": origin.url("/a")}))
+            .await
+    };
+    assert_eq!(ingest("inline").await.accepted()["document"]["raw"], b64(PDF));
+    let body = ingest("handle").await.accepted();
+    assert!(text(&body["document"]["text"]).ends_with(text(&body["files"][0]["handle"])));
+    let body = ingest("link").await.accepted();
+    assert_eq!(body["document"]["url"], body["files"][0]["url"]);
+    ingest("post").await.assert_refused(400, "invalid_request");
+}
+
+#[tokio::test]
+async fn a_refusals_status_always_has_a_context() {
+    let gate = Gate::start(&[], "").await;
+    let sent = json!({"message": {"taskId": "t", "contextId": "c", "parts": [{"raw": "!"}]}});
+    let body = gate.submit("/v1/ingest", sent).await.json();
+    assert_eq!(body["taskStatus"]["message"]["contextId"], "c");
+    let body = gate.submit("/v1/ingest", json!({"raw": "!"})).await.json();
+    assert!(!text(&body["taskStatus"]["message"]["contextId"]).is_empty());
+}
+
+#[tokio::test]
+async fn a_part_in_a_tasks_timeline_is_checked() {
+    let gate = Gate::start(&[], "").await;
+    let task = json!({"id": "t", "timeline": [{"message": message([json!({"raw": "!"})])}]});
+    gate.submit("/v1/ingest", task).await.assert_refused(400, "invalid_base64");
+}
+
+#[tokio::test]
+async fn a_part_that_states_no_name_or_type_takes_the_files_own() {
+    let origin = Origin::serving(
+        Reply::ok(PDF).header("Content-Disposition", "attachment; filename*=UTF-8''r%C3%A9.pdf"),
+    );
+    let gate = Gate::start(&[&origin], "").await;
+    let parts =
+        [json!({"url": origin.url("/x")}), json!({"url": format!("data:;base64,{}", b64(PNG))})];
+    let body = gate.submit("/v1/ingest", message(parts)).await.accepted();
+    let parts = &body["document"]["parts"];
+    assert_eq!([&parts[0]["filename"], &parts[1]["mediaType"]], ["ré.pdf", "image/png"]);
+}

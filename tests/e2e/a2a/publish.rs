@@ -126,3 +126,31 @@ async fn the_metadata_keys_are_the_configured_ones() {
     gate.submit("/v1/ingest", lying).await.assert_refused(403, "size_mismatch");
     assert_eq!(gate.get("/v1/limits").await.accepted()["sizeKey"], "x/bytes");
 }
+
+#[tokio::test]
+async fn publishing_the_same_bytes_again_stores_nothing() {
+    let gate = Gate::start(&[], &format!("{LINKS}a2a.max_inline = 10")).await;
+    for _ in 0..3 {
+        gate.submit("/v1/publish", json!({"raw": b64(PDF)})).await.accepted();
+    }
+    gate.assert_stores(1);
+}
+
+#[tokio::test]
+async fn a_file_that_is_gone_becomes_words_and_the_rest_of_a_list_is_published() {
+    let gate = Gate::start(&[], "").await;
+    let records = [gate.store_file("", PDF).await, gate.store_file("", PNG).await];
+    gate.delete_file(&records[0]).await.assert_status(204);
+    let tasks = records.map(|record| json!({"id": "t", "status": {}, "artifacts": [{"parts": [{"url": record["url"]}]}]}));
+    let body = gate.submit("/v1/publish", json!({"tasks": tasks})).await.accepted();
+    let [gone, kept] = [0, 1].map(|at| &body["document"]["tasks"][at]["artifacts"][0]["parts"][0]);
+    assert_eq!([&gone["metadata"]["fetchgate"]["code"], &kept["raw"]], ["not_found", &b64(PNG)]);
+}
+
+#[tokio::test]
+async fn a_local_url_from_before_a_restart_on_another_port_is_still_ours() {
+    let gate = Gate::start(&[], "").await;
+    let part = json!({"url": gate.store_file("", PNG).await["url"]});
+    let body = gate.restart().await.submit("/v1/publish", part).await.accepted();
+    assert_eq!(body["document"]["raw"], b64(PNG));
+}

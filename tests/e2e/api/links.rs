@@ -41,7 +41,8 @@ async fn a_link_gives_its_file_survives_a_restart_and_stays_out_of_the_log() {
 #[tokio::test]
 async fn a_link_that_is_altered_or_used_with_another_method_fails() {
     let gate = linking("").await;
-    let ((link, record), (_, other)) = (publish(&gate, "").await, publish(&gate, "").await);
+    let ((link, record), (_, other)) =
+        (publish(&gate, "").await, publish(&gate, "?retention=1h").await);
     for request in [
         Request::get(link.replace(text(&record["id"]), text(&other["id"]))),
         Request::get(link.replace("Expires=", "Expires=1")),

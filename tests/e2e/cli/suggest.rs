@@ -79,6 +79,15 @@ async fn a_private_network_and_plain_http_appear_only_as_comments() {
 }
 
 #[tokio::test]
+async fn a_tunnel_and_calls_to_another_port_of_its_host_give_a_policy_that_loads() {
+    let tunnel = json!({"method": "CONNECT", "url": "https://a.test", "action": "tunnel", "outcome": "allowed"});
+    let call = json!({"method": "POST", "url": "https://a.test:80", "action": "api", "outcome": "allowed"});
+    let sandbox = Sandbox::new();
+    sandbox.write("policy.toml", suggest(format!("{tunnel}\n{call}")).await.text());
+    assert_eq!(sandbox.run(&["check", "--config", "policy.toml"]).await.assert_exit(0).stderr, "");
+}
+
+#[tokio::test]
 async fn a_log_as_people_save_it_gives_the_same_policy_and_anything_else_an_error() {
     let log = line("https://a.test/", "127.0.0.1") + &line("https://b.test/", "127.0.0.1");
     let saved = format!("\u{feff}{}\r\nfetchgate: listening\r\n", log.replace('\n', "\r\n\r\n"));

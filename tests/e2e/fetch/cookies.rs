@@ -58,3 +58,21 @@ async fn a_cookie_goes_only_to_its_own_site_and_never_from_another_origin_to_the
     let missing = gate.get(front.url("/missing")).await;
     assert_eq!(cookies_set(missing.assert_refused(404, "upstream_status")), ["first=1"]);
 }
+
+#[tokio::test]
+async fn the_callers_cookie_comes_back_with_the_chain_and_is_replaced_only_within_a_path() {
+    let sso = Origin::answering(|seen| {
+        assert_eq!(seen.header("cookie"), None);
+        Reply::redirect(&seen.target[2..])
+    });
+    let away = sso.url_as("sso.test", "/?");
+    let origin = Origin::answering(move |seen| match &*seen.target {
+        "/" => Reply::redirect(&format!("{away}https://{}/home", seen.header("host").unwrap()))
+            .header("Set-Cookie", "sid=admin; Path=/admin")
+            .header("Set-Cookie", "wide=1; Domain=test"),
+        _ => echo_cookies(seen).header("Set-Cookie", format!("long={}", "a".repeat(5000))),
+    });
+    let gate = Gate::start(&[&origin, &sso], "policy.max_redirects = 2").await;
+    let answer = gate.send(Request::get(origin.url("/")).header("Cookie", "sid=mine")).await;
+    assert_eq!(cookies_set(answer.assert_ok("sid=mine")).len(), 3);
+}

@@ -128,13 +128,27 @@ async fn a_206_that_covers_the_whole_file_is_the_file() {
 }
 
 #[tokio::test]
+async fn a_sloppy_content_range_is_no_obstacle_where_the_length_can_still_be_checked() {
+    let stray = Reply::ok("hello").header("Content-Range", "bytes 0-4/*");
+    let off_by_one = Reply::status(206).header("Content-Range", "bytes 0-5/5").body("hello");
+    for (reply, range) in [(stray, None), (off_by_one, Some("bytes=0-"))] {
+        let origin = Origin::serving(reply);
+        let request = range.map_or(Request::get(origin.url("/")), |range| ranged(&origin, range));
+        let gate = Gate::start(&[&origin], "").await;
+        assert_eq!(gate.send(request.clone()).await.text(), "hello");
+        gate.reload("policy.max_size = 4").await;
+        gate.send(request).await.assert_refused(403, "too_large");
+    }
+}
+
+#[tokio::test]
 async fn a_part_that_is_not_what_its_head_says_never_succeeds() {
     let part = |field| Reply::status(206).header("Content-Range", field).body("hello");
     for reply in [
         part("bytes 0-9/20"),
         part("bytes 0-9/20").framed(Framing::Chunked),
         part("bytes 0-2/20").framed(Framing::Chunked),
-        part("bytes 9-5/20"),
+        part("bytes 9-5/*"),
         Reply::status(206).body("hello"),
         Reply::status(206).header("Content-Type", "multipart/byteranges").body("hello"),
     ] {

@@ -100,6 +100,8 @@ async fn a_connect_to_an_address_and_then_tls_for_a_name_is_a_request_for_that_n
     gate.reload("policy.action = 'tunnel'\nrule = [{ hosts = ['denied.test'], action = 'deny' }]")
         .await;
     ask("127.0.0.1", "denied.test").await.assert_refused(403, "host_denied");
+    gate.reload("rule = [{ hosts = ['127.0.0.1:1'] }]").await;
+    ask("127.0.0.1", "files.test").await.assert_ok("hello");
     gate.reload("rule = [{ hosts = ['127.0.0.1'] }]").await;
     ask("127.0.0.1", "files.test").await.assert_refused(403, "host_mismatch");
     inside.assert_untouched();

@@ -170,6 +170,31 @@ async fn a_call_that_is_refused_gets_a_rule_for_that_call_alone() {
 }
 
 #[tokio::test]
+async fn a_rule_that_a_hint_puts_first_is_no_wider_than_the_one_it_overtakes() {
+    let policy = "client = [{ name = 'a', token = { env = 'A' } }]
+                  [[rule]]
+                  hosts = ['git.test']
+                  clients = ['a']
+                  deny_networks = ['127.0.0.9']
+                  credential = { env = 'A' }";
+    let setup = Setup::new(&[], policy).await.env("A", "token");
+    let explain = [
+        "explain",
+        "https://git.test/",
+        "--method",
+        "POST",
+        "--client",
+        "a",
+        "--address",
+        "127.0.0.1",
+    ];
+    let said = setup.run(&explain).await.assert_exit(3).text();
+    for kept in ["clients = [\"a\"]", "deny_networks = [\"127.0.0.9/32\"]", "the credential of"] {
+        assert!(said.contains(kept), "{said}");
+    }
+}
+
+#[tokio::test]
 async fn under_the_browse_flag_the_hint_for_a_git_fetch_opens_only_that_host() {
     let origin = Origin::serving(Reply::ok("pack"));
     let gate = Setup::new(&[&origin], "").await.flags(&["--browse"]).start().await;

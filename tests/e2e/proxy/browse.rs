@@ -299,3 +299,22 @@ async fn an_origin_that_hangs_up_early_is_passed_on_as_a_close_and_not_as_a_rese
         assert_eq!(error.contains("reset"), is_reset, "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_transfer_coding_that_cannot_be_passed_on_is_refused_under_every_action() {
+    let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked";
+    let origin = Origin::serving(Reply::raw(format!("{head}\r\n\r\n2\r\ngz\r\n0\r\n\r\n")));
+    for action in ["browse", "api"] {
+        let gate = Gate::start(&[&origin], &format!("policy.action = '{action}'")).await;
+        gate.get(origin.url("/")).await.assert_refused(502, "upstream_protocol");
+    }
+}
+
+#[tokio::test]
+async fn the_flag_admits_no_post_where_its_answer_would_get_round_a_check() {
+    let origin = Origin::serving(Reply::ok("#!/bin/sh"));
+    let gate = with_flag(&origin, "policy.types = ['image/*']").await;
+    gate.send(Request::post(origin.url("/git-upload-pack"), ""))
+        .await
+        .assert_refused(403, "method_not_allowed");
+}

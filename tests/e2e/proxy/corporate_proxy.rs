@@ -99,6 +99,9 @@ async fn loopback_and_what_bypass_names_are_dialled_directly_and_still_vetted() 
             .await
             .assert_refused(403, "address_blocked");
     }
+    let service = origin.url_as("local.test", "");
+    let gate = Setup::new(&[], &proxy.setting()).await.flags(&["--allow", &service]).start().await;
+    gate.get(service + "/").await.assert_ok("direct");
     assert_eq!(proxy.asked.count(), 0);
 }
 

@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: agent
+spec:
+  selector: { app.kubernetes.io/name: agent }
+  ports:
+    # By number: older clusters do not look up a sidecar's named ports.
+    - { name: a2a, port: 80, targetPort: 8080 }

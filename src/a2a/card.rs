@@ -1,0 +1,145 @@
+//! The Agent Card, as peers should see it from behind the relay.
+
+use crate::json::{Node, Object};
+
+/// The card in an answer. It is known by its shape, since agents serve it at many paths.
+pub fn find_card(root: Node<'_>) -> Option<Node<'_>> {
+    [root].into_iter().chain(root.get("result")).find(|node| {
+        let has_url =
+            node.get("url").is_some() && node.get_any(&["skills", "capabilities"]).is_some();
+        node.get("name").is_some() && (has_url || node.get_any(&LISTS).is_some())
+    })
+}
+
+/// `base` is the relay's URL with no final slash, and `limits` a JSON object. `None` for a signed
+/// card that is right as it is: its signature is worth more than the limits.
+pub fn rewrite_card(card: Node, base: &str, limits: &str) -> Option<String> {
+    let (mut new, mut is_changed, mut usable) = (Object::like(card), false, Vec::new());
+    let mut relocate = |interface: Node| {
+        let url = interface.get_str("url").unwrap_or_default();
+        let moved = (!is_grpc(interface)).then(|| behind(base, &url));
+        is_changed |= moved.as_deref() != Some(&url);
+        moved
+    };
+    for name in LISTS {
+        let Some(list) = card.get(name) else { continue };
+        let kept: Vec<_> = list.items().filter_map(|item| Some((item, relocate(item)?))).collect();
+        let written =
+            kept.iter().map(|(item, url)| Object::like(*item).with_str("url", url).to_string());
+        new = new.with(name, format!("[{}]", written.collect::<Vec<_>>().join(",")));
+        usable.extend(kept);
+    }
+    // Version 0.3 has its preferred interface in the card itself.
+    if card.get("url").is_some() {
+        new = match (relocate(card), usable.first()) {
+            (Some(url), _) => new.with_str("url", url),
+            (None, other) => {
+                let binding = other.and_then(|(item, _)| item.get_any(&BINDINGS)?.as_str());
+                new.without(&["preferred_transport"])
+                    .with_str("url", other.map_or(base, |(_, url)| url))
+                    .with_str("preferredTransport", binding.as_deref().unwrap_or("JSONRPC"))
+            }
+        };
+    }
+    if !is_changed && card.get("signatures").is_some_and(|all| all.items().next().is_some()) {
+        return None;
+    }
+    Some(
+        new.without(&["signatures"]).with("capabilities", with_extension(card, limits)).to_string(),
+    )
+}
+
+fn with_extension<'a>(card: Node<'a>, limits: &str) -> Object<'a> {
+    let capabilities = card.get("capabilities");
+    let ours = Object::default()
+        .with_str("uri", EXTENSION)
+        .with_str("description", "File parts are checked. These are the limits, and the metadata keys for a file's SHA-256 and size.")
+        .with("required", false)
+        .with("params", limits)
+        .to_string();
+    let listed =
+        capabilities.and_then(|all| all.get("extensions")).into_iter().flat_map(Node::items);
+    let others = listed.filter(|other| other.get("uri").is_none_or(|uri| !uri.is(EXTENSION)));
+    let all: Vec<_> = others.map(Node::text).chain([&*ours]).collect();
+    Object::like(capabilities).with("extensions", format!("[{}]", all.join(",")))
+}
+
+/// The relay's URL for one of the agent's own.
+pub fn behind(base: &str, url: &str) -> String {
+    let path_of = |url: &'_ str| {
+        let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+        rest[rest.find(['/', '?']).unwrap_or(rest.len())..].to_owned()
+    };
+    let (prefix, path) = (path_of(base), path_of(url));
+    // An agent that was told its public URL has the prefix already.
+    let rest =
+        path.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+    format!("{base}{}", rest.unwrap_or(&path))
+}
+
+fn is_grpc(interface: Node) -> bool {
+    interface
+        .get_any(&BINDINGS)
+        .is_some_and(|binding| binding.prefix(16).eq_ignore_ascii_case("grpc"))
+}
+
+const LISTS: [&str; 4] = [
+    "supportedInterfaces",
+    "supported_interfaces",
+    "additionalInterfaces",
+    "additional_interfaces",
+];
+const BINDINGS: [&str; 5] = [
+    "protocolBinding",
+    "protocol_binding",
+    "transport",
+    "preferredTransport",
+    "preferred_transport",
+];
+const EXTENSION: &str = "urn:fetchgate:files:v1";
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn rewritten(card: Value) -> Option<Value> {
+        let text = card.to_string();
+        let card = find_card(Node::trusted(&text)).unwrap();
+        rewrite_card(card, "https://a.test", "{}").map(|text| text.parse().unwrap())
+    }
+
+    #[test]
+    fn a_path_is_kept_and_a_prefix_is_never_doubled() {
+        for (base, url, expected) in [
+            ("https://a.test", "http://0.0.0.0:8000", "https://a.test"),
+            ("https://a.test", "http://localhost:8000/rpc/?x", "https://a.test/rpc/?x"),
+            ("https://a.test/bill", "http://localhost:8000/billing", "https://a.test/bill/billing"),
+            ("https://a.test/bill", "https://a.test/bill/rpc", "https://a.test/bill/rpc"),
+            ("https://a.test", "/rpc", "https://a.test/rpc"),
+        ] {
+            assert_eq!(behind(base, url), expected);
+        }
+    }
+
+    #[test]
+    fn a_card_that_prefers_grpc_comes_to_prefer_its_next_interface() {
+        let interfaces = json!([{"url": "agent:50051", "transport": "GRPC"}, {"url": "http://agent/v", "transport": "HTTP+JSON"}]);
+        let card = json!({"name": "a", "url": "agent:50051", "preferredTransport": "GRPC", "additionalInterfaces": interfaces});
+        let card = rewritten(card).unwrap();
+        assert_eq!([&card["url"], &card["preferredTransport"]], ["https://a.test/v", "HTTP+JSON"]);
+        assert_eq!(
+            card["additionalInterfaces"],
+            json!([{"url": "https://a.test/v", "transport": "HTTP+JSON"}])
+        );
+    }
+
+    #[test]
+    fn a_signature_stays_only_on_a_card_that_is_left_alone() {
+        let signed =
+            |url| json!({"name": "a", "supportedInterfaces": [{"url": url}], "signatures": [{}]});
+        assert_eq!(rewritten(signed("https://a.test/rpc")), None);
+        assert_eq!(rewritten(signed("http://agent/rpc")).unwrap().get("signatures"), None);
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds the URLs of push notification configs.
+
+use crate::budget::Meter;
+use crate::json::Node;
+use crate::refusal::Refusal;
+
+/// Each is a JSON string. In 1.0 a config may be the whole of a request or an answer, and only the
+/// call that it belongs to tells it from any other object with a `url`: that is `may_be_bare`.
+pub fn webhook_urls<'a>(
+    root: Node<'a>,
+    may_be_bare: bool,
+    meter: &mut Meter,
+) -> Result<Vec<Node<'a>>, Refusal> {
+    let mut urls = Vec::new();
+    search(root, may_be_bare, &mut urls, meter).map(|()| urls)
+}
+
+fn search<'a>(
+    node: Node<'a>,
+    is_config: bool,
+    urls: &mut Vec<Node<'a>>,
+    meter: &mut Meter,
+) -> Result<(), Refusal> {
+    meter.consume(node.text().len())?;
+    node.items().try_for_each(|item| search(item, is_config, urls, meter))?;
+    let names_push = |method: Node| is_about_webhooks(&method.prefix(256));
+    let is_config = is_config || node.get("method").is_some_and(names_push);
+    for (key, value) in node.members() {
+        if key == "url" && is_config && value.is_string() {
+            meter.count_edit()?;
+            urls.push(value);
+        } else if matches!(&*key, "params" | "result") || WEBHOOK_CONTAINERS.contains(&&*key) {
+            search(value, is_config || is_about_webhooks(&key), urls, meter)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a method, path or key is one of those for push notifications.
+pub fn is_about_webhooks(name: &str) -> bool {
+    name.to_ascii_lowercase().replace('_', "").contains("pushnotification")
+}
+
+/// Whether `root` has the shape of what an agent sends to a webhook.
+pub fn is_notification(root: Node) -> bool {
+    let events =
+        ["task", "message", "statusUpdate", "status_update", "artifactUpdate", "artifact_update"];
+    let has = |names: &[&str]| root.get_any(names).is_some();
+    // Version 0.3 sends the Task, or the event, with nothing around it.
+    root.get_any(&events).is_some_and(Node::is_object)
+        || (has(&["id", "taskId", "task_id"]) && has(&["status", "artifact"]))
+}
+
+pub(super) const WEBHOOK_CONTAINERS: [&str; 9] = [
+    "configuration",
+    "config",
+    "configs",
+    "taskPushNotificationConfig",
+    "task_push_notification_config",
+    "pushNotificationConfig",
+    "push_notification_config",
+    "pushNotification",
+    "push_notification",
+];

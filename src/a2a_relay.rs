@@ -1,0 +1,120 @@
+//! The listener in front of an A2A agent. It faces strangers, and is neither a proxy nor the API.
+//!
+//! A request's files are checked before the agent is called, and those in its answer are given
+//! digests and links. Everything else passes as it is.
+
+mod agent;
+mod call;
+mod refuse;
+
+use std::net::IpAddr;
+
+use http::header::{CONTENT_TYPE, HeaderMap};
+use http::request::Parts;
+use http::{Method, Request, Response};
+
+use crate::a2a::Rejection;
+use crate::api::answer_link;
+use crate::gateway::{Operation, Relayed, Role};
+use crate::http::{Payload, Reply, Upload, headers};
+use crate::json::Node;
+use crate::observe::Audit;
+use crate::policy::Target;
+use crate::proxy::Generation;
+use crate::refusal::{Code, Refusal};
+use crate::store::Links;
+use agent::Agent;
+use call::Call;
+
+/// `objection` is a reason to refuse every request on the connection.
+pub async fn answer(
+    request: Request<Upload>,
+    peer: IpAddr,
+    objection: Option<Refusal>,
+    generation: &Generation,
+    audit: &Audit,
+) -> Result<Reply, Refusal> {
+    let (gateway, uri) = (&generation.gateway, request.uri());
+    if objection.is_none()
+        && Links::is_asked_for(gateway.config(), uri.path(), uri.query().unwrap_or_default())
+    {
+        return answer_link(request, gateway, audit).await;
+    }
+    let (head, body) = request.into_parts();
+    let mut call = Call::from_head(&head);
+    let relay = async {
+        if let Some(url) = gateway.config().relay_url() {
+            audit.route(&Target::within(url.origin, &head.uri)?);
+        }
+        objection.map_or(Ok(()), Err)?;
+        let role = Role::Stranger { is_about_webhooks: call.is_about_webhooks };
+        let operation = gateway.begin_relayed(role, audit.clone())?;
+        let Some((relayed, size)) = admit(&head, body, &operation, &mut call).await? else {
+            return Ok(Response::new(Payload::EMPTY));
+        };
+        let agent = Agent::of(generation, operation, audit)?;
+        Ok::<_, Rejection>(agent.call(head, peer, relayed, size, &call).await?)
+    };
+    Ok(relay.await.unwrap_or_else(|rejection| refuse::reply(&call, &rejection, audit)))
+}
+
+/// The body for the agent, and the size of the peer's own. `None` if it is a chunk that has to wait.
+async fn admit(
+    head: &Parts,
+    body: Upload,
+    operation: &Operation,
+    call: &mut Call,
+) -> Result<Option<(Relayed, usize)>, Rejection> {
+    if head.method == Method::CONNECT || head.uri.authority().is_some() {
+        return Err(Refusal::new(Code::MethodNotAllowed, "this is an A2A agent, not a proxy")
+            .hint("Point HTTPS_PROXY at the proxy port, not at the A2A listener.")
+            .into());
+    }
+    let body = operation.receive_upload(body).await?;
+    let size = body.len();
+    *call = operation.pool().offload_if_large(size, call.clone().with_body(body.clone())).await;
+    if !body.is_empty() {
+        check_format(&head.headers, &body, call.is_json)?;
+    }
+    Ok(match operation.receive_relayed(body).await? {
+        Relayed::Withheld => None,
+        relayed => Some((relayed, size)),
+    })
+}
+
+/// Files could be hidden in any other format that the agent reads: gRPC, or a form with nested keys.
+fn check_format(head: &HeaderMap, body: &[u8], is_json: bool) -> Result<(), Refusal> {
+    let refuse = |why: &str| {
+        Refusal::new(Code::InvalidRequest, format!("the body {why}"))
+            .hint("The sender has to use JSON in UTF-8, with no Content-Encoding.")
+    };
+    headers::check_plain_utf8(head).map_err(refuse)?;
+    let labels =
+        head.get_all(CONTENT_TYPE).iter().map(|label| label.as_bytes().to_ascii_lowercase());
+    let is_flat = || {
+        let form = percent_encoding::percent_decode(body);
+        body.len() <= MAX_FORM && !form.into_iter().any(|byte| b"[{".contains(&byte))
+    };
+    let is_harmless = |label: Vec<u8>| match label {
+        _ if label.starts_with(b"application/x-www-form-urlencoded") => {
+            is_flat() || (is_json && !has_form_keys(body))
+        }
+        _ if label.starts_with(b"multipart/") => false,
+        _ => is_json || label.starts_with(b"text/plain"),
+    };
+    if labels.into_iter().all(is_harmless) && (is_json || head.contains_key(CONTENT_TYPE)) {
+        return Ok(());
+    }
+    // With no meaning as anything else, it gets the JSON parser's own complaint.
+    Node::parse(body).and(Err(refuse("is labelled as something other than JSON")))
+}
+
+/// curl labels JSON as a form unless told otherwise. A parser that believed it would split at `&`.
+fn has_form_keys(body: &[u8]) -> bool {
+    body.split(|&byte| byte == b'&').skip(1).any(|pair| {
+        let key = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
+        percent_encoding::percent_decode(key).take(64).any(|byte| byte == b'[')
+    })
+}
+
+const MAX_FORM: usize = 64 << 10;

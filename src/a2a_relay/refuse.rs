@@ -1,0 +1,114 @@
+//! A refusal in the peer's own binding and dialect. It never holds a hint or an address.
+
+use http::header::{CONNECTION, CONTENT_TYPE};
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::json;
+
+use super::call::Call;
+use crate::a2a::{Dialect, Rejection};
+use crate::http::{Payload, Reply, write_event};
+use crate::json::Object;
+use crate::observe::Audit;
+use crate::refusal::Code;
+
+pub fn reply(call: &Call, rejection: &Rejection, audit: &Audit) -> Reply {
+    let code = rejection.refusal.code;
+    audit.end(Err(&rejection.refusal));
+    let (status, body, is_error) = match &call.rpc_id {
+        // SDKs show a failed task to the model that sent the file, and raise on an error.
+        _ if call.starts_task && rejection.dialect.is_some() => {
+            (StatusCode::OK, failed_task(call, rejection, audit.id()), false)
+        }
+        Some(id) => (StatusCode::OK, rpc_error(id, call, rejection), true),
+        None => {
+            let (status, body) = rest_error(rejection);
+            (status, body, true)
+        }
+    };
+    let (content_type, body) = match call.is_streaming && status == StatusCode::OK {
+        true => {
+            let kind: &[u8] =
+                if is_error && call.dialect == Dialect::V1 { b"event: error\n" } else { b"" };
+            ("text/event-stream", [kind, &write_event(body.as_bytes())].concat())
+        }
+        false => ("application/json", body.into_bytes()),
+    };
+    let mut reply = Response::new(Payload::Bytes(body.into()));
+    *reply.status_mut() = status;
+    let headers = reply.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert("fetchgate-error", HeaderValue::from_static(code.as_str()));
+    headers.extend(
+        (code == Code::Overloaded).then_some((CONNECTION, HeaderValue::from_static("close"))),
+    );
+    reply
+}
+
+/// The agent never hears of this task. Its id is the request's, and so finds the audit line.
+fn failed_task(call: &Call, rejection: &Rejection, id: &str) -> String {
+    let context_id = call.context_id.as_deref().unwrap_or(id);
+    // fasta2a takes the methods of 0.3 with the parts of 1.0.
+    let has_new_part = rejection.dialect == Some(Dialect::V1) && !rejection.is_webhook;
+    let task = if has_new_part { Dialect::V1 } else { call.dialect }.failed_task(
+        id,
+        context_id,
+        &rejection.sentence(),
+    );
+    match &call.rpc_id {
+        Some(rpc_id) => envelope(rpc_id).with("result", task),
+        None => task,
+    }
+    .to_string()
+}
+
+fn rpc_error(id: &str, call: &Call, rejection: &Rejection) -> String {
+    let (number, reason, _) = kind(rejection);
+    let number = if number == INVALID_REQUEST && !call.is_json { PARSE_ERROR } else { number };
+    let error = json!({"code": number, "message": rejection.sentence(), "data": details(reason, rejection)});
+    envelope(id).with("error", error).to_string()
+}
+
+/// A `google.rpc.Status`.
+fn rest_error(rejection: &Rejection) -> (StatusCode, String) {
+    let (_, reason, status) = kind(rejection);
+    let name = match status.as_u16() {
+        413 => "RESOURCE_EXHAUSTED",
+        502 | 503 => "UNAVAILABLE",
+        504 => "DEADLINE_EXCEEDED",
+        500.. => "INTERNAL",
+        _ => "INVALID_ARGUMENT",
+    };
+    let error = json!({
+        "code": status.as_u16(), "status": name, "message": rejection.sentence(), "details": details(reason, rejection),
+    });
+    (status, json!({"error": error}).to_string())
+}
+
+/// The JSON-RPC code, the reason and the HTTP status (A2A specification, sections 5.4 and 11.6).
+fn kind(Rejection { refusal, dialect, .. }: &Rejection) -> (i32, &'static str, StatusCode) {
+    match (refusal.code, dialect) {
+        (Code::TypeNotAllowed, _) => {
+            (-32005, "CONTENT_TYPE_NOT_SUPPORTED", StatusCode::BAD_REQUEST)
+        }
+        (_, Some(_)) => (-32602, "INVALID_PARAMS", StatusCode::BAD_REQUEST),
+        (Code::RequestTooLarge, _) => (INVALID_REQUEST, "INVALID_REQUEST", refusal.status),
+        _ if refusal.status.is_server_error() => (-32603, "INTERNAL_ERROR", refusal.status),
+        _ => (INVALID_REQUEST, "INVALID_REQUEST", StatusCode::BAD_REQUEST),
+    }
+}
+
+fn details(reason: &str, rejection: &Rejection) -> serde_json::Value {
+    json!([{
+        "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+        "reason": reason,
+        "domain": "a2a-protocol.org",
+        "metadata": {"code": rejection.refusal.code.as_str()},
+    }])
+}
+
+fn envelope(id: &str) -> Object<'static> {
+    Object::default().with_str("jsonrpc", "2.0").with("id", id)
+}
+
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;

@@ -1,0 +1,92 @@
+//! The listeners that face peers: signed links, and the A2A relay. Each has its own limit on
+//! connections, so that peers cannot crowd the agent out, and TLS if a certificate is configured.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+use tracing::debug;
+
+use super::listener::ConnectionLimit;
+use crate::a2a_relay;
+use crate::api::answer_link;
+use crate::budget::Holder;
+use crate::config::Identity;
+use crate::http::{Server, Socket};
+use crate::proxy::Generation;
+use crate::upstream::crypto;
+
+type Current = watch::Receiver<Arc<Generation>>;
+
+#[derive(Clone, Copy, Hash)]
+pub enum Door {
+    Links,
+    A2a,
+}
+
+pub fn accept(
+    door: Door,
+    listener: TcpListener,
+    server: &Server,
+    tracker: &TaskTracker,
+    current: Current,
+) {
+    let limits = current.clone();
+    let limit =
+        Arc::new(move || limits.borrow().gateway.config().limits.connections.min(MAX_CONNECTIONS));
+    let server = Server { faces_peers: true, ..server.clone() };
+    let connections = ConnectionLimit {
+        server: server.clone(),
+        open: Default::default(),
+        limit,
+        holder: Holder::of(door),
+        tracker: Some(tracker.clone()),
+    };
+    connections
+        .accept(listener, move |socket| serve(door, socket, server.clone(), current.clone()));
+}
+
+async fn serve(door: Door, socket: Socket, server: Server, current: Current) {
+    let tls = match door {
+        Door::Links => current.borrow().links_tls.clone(),
+        Door::A2a => current.borrow().a2a_tls.clone(),
+    };
+    let (activity, objection, peer) = (socket.activity(), socket.objection(), socket.peer());
+    let handler = move |request, audit| {
+        let (generation, objection) = (current.borrow().clone(), objection.clone());
+        async move {
+            match (door, objection) {
+                (Door::A2a, objection) => {
+                    a2a_relay::answer(request, peer, objection, &generation, &audit).await
+                }
+                (Door::Links, Some(refusal)) => Err(refusal.hint("Try again shortly.")),
+                (Door::Links, None) => answer_link(request, &generation.gateway, &audit).await,
+            }
+        }
+    };
+    let Some(tls) = tls else { return server.serve_plain(socket, handler).await };
+    let handshake =
+        server.budget.pool.offload(Holder::of(door), TlsAcceptor::from(tls).accept(socket));
+    match timeout(Server::HEAD_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into())) {
+        Ok(stream) => server.serve(stream, activity, false, handler).await,
+        Err(error) => debug!(%error, "TLS with a peer failed"),
+    }
+}
+
+/// HTTP/1.1 only: with one request to a connection, the limit on connections bounds the work too.
+pub fn tls(identity: Option<&Identity>) -> io::Result<Option<Arc<ServerConfig>>> {
+    let build = |Identity { chain, key }: &Identity| {
+        ServerConfig::builder_with_provider(Arc::new(crypto()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain.clone(), key.clone_key())
+    };
+    identity.map(|identity| build(identity).map(Arc::new).map_err(io::Error::other)).transpose()
+}
+
+const MAX_CONNECTIONS: usize = 1000;

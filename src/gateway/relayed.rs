@@ -1,0 +1,158 @@
+//! Documents on their way between an agent and a peer, neither of which knows of fetchgate.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_LENGTH;
+
+use super::acquire::File;
+use super::ingest::{Change, IngestOptions};
+use super::publish::{gone, is_gone};
+use super::{Operation, Role};
+use crate::a2a::{Part, Rejection, find_card, parse_strictly, rewrite_card, stamped};
+use crate::budget::Meter;
+use crate::config::Outbound;
+use crate::http::headers::remove_if;
+use crate::json::Node;
+use crate::refusal::Refusal;
+use crate::store::{Links, Output};
+
+pub enum Relayed {
+    /// It holds no file, and passes byte for byte.
+    Same(Bytes),
+    New(Output),
+    /// It is a chunk of a file that is not whole yet.
+    Withheld,
+}
+
+impl Relayed {
+    pub fn into_output(self) -> Output {
+        match self {
+            Self::Same(body) => Output::default().text(body),
+            Self::New(output) => output,
+            Self::Withheld => Output::default().text("null"),
+        }
+    }
+
+    /// Makes `headers` true of the body that will be sent.
+    pub fn describe(self, headers: &mut HeaderMap) -> Output {
+        if !matches!(self, Self::Same(_)) {
+            let of_old_bytes =
+                ["etag", "last-modified", "content-md5", "content-digest", "repr-digest", "digest"];
+            remove_if(headers, |name| of_old_bytes.contains(&name));
+        }
+        let output = self.into_output();
+        headers.insert(CONTENT_LENGTH, output.len().into());
+        output
+    }
+}
+
+impl Operation {
+    /// A stranger's request or a peer's answer, with no file in it that has not been checked.
+    pub async fn receive_relayed(&self, body: Bytes) -> Result<Relayed, Rejection> {
+        self.work_on(body, async |this, body| {
+            let mut meter = this.meter();
+            let Some(root) = parse_strictly(&body, &mut meter)? else {
+                return Ok(Relayed::Same(body));
+            };
+            // A request can be refused, but an answer has been paid for.
+            let partial = matches!(this.caller.role, Role::Peer(_));
+            let options =
+                IngestOptions { partial, join: false, deliver: this.config().a2a.deliver };
+            let ingested = this.ingest_parsed(&body, root, options, meter).await?;
+            ingested.rejections.iter().for_each(|rejection| this.audit.warn(&rejection.refusal));
+            Ok(match ingested.change {
+                Change::None => Relayed::Same(body.clone()),
+                Change::Rewritten => Relayed::New(ingested.document),
+                Change::Withheld => Relayed::Withheld,
+            })
+        })
+        .await
+    }
+
+    /// What the agent sends, with digests, links, its card and its peers' webhooks put right.
+    /// It worked without us, so what cannot be improved passes as it is.
+    pub async fn send_relayed(&self, body: Bytes, send: Outbound) -> Relayed {
+        self.work_on(body, async move |this, body| {
+            let Ok(root) = Node::parse(&body) else { return Relayed::Same(body) };
+            let mut meter = this.meter();
+            match this.edits_for_peer(&body, root, send, &mut meter).await {
+                Ok(edits) if edits.is_empty() => Relayed::Same(body),
+                Ok(edits) => Relayed::New(Output::spliced(
+                    &body.slice_ref(root.text().as_bytes()),
+                    edits,
+                    meter,
+                )),
+                Err(refusal) => {
+                    this.audit.warn(&refusal);
+                    Relayed::Same(body)
+                }
+            }
+        })
+        .await
+    }
+
+    async fn edits_for_peer(
+        &self,
+        body: &Bytes,
+        root: Node<'_>,
+        send: Outbound,
+        meter: &mut Meter,
+    ) -> Result<Vec<(Range<usize>, Output)>, Refusal> {
+        if let (Some(card), Some(base)) = (find_card(root), self.config().relay_url()) {
+            meter.allocate(2 * card.text().len())?;
+            let limits = self.gateway.limits().to_string();
+            let new = rewrite_card(card, base.to_string().trim_end_matches('/'), &limits);
+            return Ok(Vec::from_iter(new.map(|new| (card.range_in(root), new.into()))));
+        }
+        let mut edits = self.give_back_webhooks(root, meter).await?;
+        let document = self.read_document(root, meter)?;
+        for part in document.whole_files() {
+            let new = match self.part_for_peer(body, part, send, meter).await {
+                Ok(new) => new,
+                Err(refusal) if is_gone(&refusal) => Some(gone(part, refusal)),
+                // It is the agent's own mistake, or a chunk that it did not mark as one.
+                Err(refusal) => {
+                    tracing::debug!(%refusal, "a part passes as the agent wrote it");
+                    None
+                }
+            };
+            edits.extend(new.map(|new| (part.node.range_in(root), new)));
+        }
+        Ok(edits)
+    }
+
+    async fn part_for_peer(
+        &self,
+        body: &Bytes,
+        part: &Part<'_>,
+        send: Outbound,
+        meter: &mut Meter,
+    ) -> Result<Option<Output>, Refusal> {
+        let Some(mut file) = self.own_file(part).await? else { return Ok(None) };
+        // Any digest or link might be that of the file's base64.
+        if file.may_be_encoded_twice {
+            return Ok(None);
+        }
+        let (facts, is_stored) = (file.facts(), matches!(file.file, File::Stored(_)));
+        if send == Outbound::Link && self.needs_link(&file) {
+            file.filename
+                .get_or_insert_with(|| part.made_up_filename(&facts.content_type.media_type));
+            let links = Links::on_relay(self.config(), self.store()).await;
+            match async { Ok::<_, Refusal>((links?, self.record_of(file).await?)) }.await {
+                Ok((links, record)) => {
+                    return Output::object(&self.linked(part, &record, &links), body, None, meter)
+                        .map(Some);
+                }
+                Err(refusal) => self.audit.warn(&refusal),
+            }
+        } else if is_stored {
+            let (new, bytes) = self.inlined(part, file);
+            return Output::object(&new, body, bytes, meter).map(Some);
+        }
+        let metadata = stamped(part.metadata(), &facts.expectation(), &self.config().a2a);
+        let new = self.takes_more_members(part).then(|| part.with_metadata(metadata));
+        new.map(|new| Output::object(&new, body, None, meter)).transpose()
+    }
+}

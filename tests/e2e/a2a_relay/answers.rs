@@ -1,0 +1,128 @@
+//! From the agent to a stranger.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{
+    Relay, URL, agent_saying, event, events_reply, json_reply, large_file, large_part, post,
+    results, rpc, task,
+};
+use crate::harness::{Framing, Latch, Origin, PNG, Reply, Request, b64, sha256, text};
+
+#[tokio::test]
+async fn a_small_file_gains_a_digest_and_a_large_one_becomes_a_link() {
+    let parts = [json!({"raw": b64(PNG)}), large_part(), json!({"url": "https://other.test/a"})];
+    let relay = Relay::start(agent_saying(task(parts.clone())), &[], "").await;
+    let answer = relay.call("GetTask", json!({"id": "t"})).await.accepted();
+    let [small, large, foreign] =
+        [0, 1, 2].map(|at| &answer["result"]["artifacts"][0]["parts"][at]);
+    assert_eq!(
+        small,
+        &json!({"raw": b64(PNG), "metadata": {"sha256": sha256(PNG), "size": PNG.len()}})
+    );
+    assert_eq!(foreign, &parts[2]);
+    assert_eq!(
+        [&large["mediaType"], &large["metadata"]["sha256"]],
+        ["application/pdf", &sha256(large_file())]
+    );
+    assert!(text(&large["url"]).contains("/q3%20report.pdf?Expires="), "{large}");
+    relay.follow(&large["url"]).await.assert_ok(large_file());
+    let renamed = json!(text(&large["url"]).replace("report.pdf", "report.html"));
+    assert_eq!(relay.follow(&renamed).await.code(), Some("invalid_link"));
+}
+
+#[tokio::test]
+async fn polls_store_a_file_once_and_its_link_outlives_a_restart() {
+    let mut relay = Relay::start(agent_saying(task([large_part()])), &[], "").await;
+    let first = relay.call("GetTask", json!({"id": "t"})).await.accepted();
+    relay.gate = relay.gate.restart().await;
+    relay.follow(&first["result"]["artifacts"][0]["parts"][0]["url"]).await.assert_ok(large_file());
+    for _ in 0..5 {
+        assert_eq!(relay.call("GetTask", json!({"id": "t"})).await.accepted(), first);
+    }
+    relay.gate.assert_stores(1);
+}
+
+#[tokio::test]
+async fn reading_a_task_after_its_link_has_expired_gives_a_live_one() {
+    let relay =
+        Relay::start(agent_saying(task([large_part()])), &[], "store.retention = '4s'").await;
+    let link = async || {
+        let mut answer = relay.call("GetTask", json!({"id": "t"})).await.accepted();
+        answer["result"]["artifacts"][0]["parts"][0]["url"].take()
+    };
+    let old = link().await;
+    while relay.follow(&old).await.is_success() {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    relay.follow(&link().await).await.assert_ok(large_file());
+}
+
+#[tokio::test]
+async fn a_file_goes_inline_if_that_is_asked_for_or_it_cannot_be_stored() {
+    for toml in ["a2a.send = 'inline'", "store.quota = 2000"] {
+        let relay = Relay::start(agent_saying(task([large_part()])), &[], toml).await;
+        let answer = relay.call("GetTask", json!({"id": "t"})).await.accepted();
+        let part = &answer["result"]["artifacts"][0]["parts"][0];
+        assert_eq!(
+            [&part["raw"], &part["metadata"]["sha256"]],
+            [&b64(large_file()), &sha256(large_file())]
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_event_waits_for_no_later_one_and_those_with_no_file_are_untouched() {
+    let plain = ": ping\r\n\r\nid: 1\r\ndata: {\"result\":\r\ndata:  {}}\r\n\r\n";
+    let with_file = event(json!({"artifactUpdate": {"artifact": {"parts": [large_part()]}}}));
+    let latch = Latch::default();
+    let reply = events_reply(&format!("{plain}{with_file}")).framed(Framing::Chunked);
+    let relay =
+        Relay::start(Origin::plain().serving(reply.wait_at(plain.len(), &latch)), &[], "").await;
+    let mut connection = relay.connection().await;
+    let mut answer = connection.begin(post("/", rpc("SubscribeToTask", json!({"id": "t"})))).await;
+    while answer.body.len() < plain.len() {
+        answer.body.extend(connection.piece().await.unwrap().unwrap());
+    }
+    assert_eq!(std::mem::take(&mut answer.body), plain.as_bytes());
+    latch.open();
+    let rest = results(&connection.finish(answer).await.text());
+    relay
+        .follow(&rest[0]["artifactUpdate"]["artifact"]["parts"][0]["url"])
+        .await
+        .assert_ok(large_file());
+}
+
+#[tokio::test]
+async fn the_card_names_the_relay_and_states_its_limits() {
+    let interfaces = json!([{"url": "localhost:50051", "protocolBinding": "GRPC"},
+                            {"url": "http://localhost:8000/rpc", "protocolBinding": "JSONRPC"}]);
+    let card =
+        json!({"name": "a", "supportedInterfaces": interfaces, "signatures": [{"signature": "s"}]});
+    let relay =
+        Relay::start(Origin::plain().serving(json_reply(card).header("ETag", "\"1\"")), &[], "")
+            .await;
+    let answer = relay.send(Request::get("/.well-known/agent-card.json")).await;
+    let card = answer.accepted();
+    assert_eq!(
+        card["supportedInterfaces"],
+        json!([{"url": format!("{URL}/rpc"), "protocolBinding": "JSONRPC"}])
+    );
+    assert_eq!((card.get("signatures"), answer.header("etag")), (None, None));
+    let extension = &card["capabilities"]["extensions"][0];
+    assert_eq!(extension["required"], false);
+    assert_eq!(extension["params"], relay.gate.get("/v1/limits").await.accepted());
+}
+
+#[tokio::test]
+async fn a_redirect_to_the_agents_own_address_leads_to_the_relay() {
+    let agent = Origin::plain().answering(|seen| {
+        Reply::status(307)
+            .header("Location", format!("http://{}/rpc/", seen.header("host").unwrap()))
+    });
+    let relay = Relay::start(agent, &[], "").await;
+    let answer =
+        relay.connection().await.send_raw("GET /rpc HTTP/1.1\r\nHost: agent.test\r\n\r\n").await;
+    assert_eq!(answer.header("location"), Some("https://agent.test/rpc/"));
+}

@@ -1,0 +1,108 @@
+//! The agent calls a peer, through the `a2a` action.
+
+use serde_json::{Value, json};
+
+use super::{event, events_reply, json_reply, post, results, rpc, task};
+use crate::harness::{Answer, Gate, Origin, PDF, Reply, b64, message, sha256, text};
+
+async fn start(peer: &Origin, files: &Origin) -> Gate {
+    let rule = format!("[[rule]]\nhosts = ['peer.test:{}']\naction = 'a2a'", peer.port());
+    Gate::start(&[peer, files], &rule).await
+}
+
+async fn call(gate: &Gate, peer: &Origin, method: &str, params: Value) -> Answer {
+    gate.send(post(peer.url_as("peer.test", "/"), rpc(method, params))).await
+}
+
+fn good_and_bad(files: &Origin) -> [Value; 2] {
+    [("good.pdf", sha256(PDF)), ("bad.pdf", sha256("another"))].map(|(name, sha256)| {
+        json!({"url": files.url(&format!("/{name}")), "filename": name, "metadata": {"sha256": sha256}})
+    })
+}
+
+#[tokio::test]
+async fn a_good_file_comes_inline_and_a_bad_one_as_words() {
+    let files = Origin::serving(Reply::ok(PDF));
+    let task = task(good_and_bad(&files));
+    let whole = json!({"result": task});
+    // A client parses the body whatever its label says.
+    let mislabelled = Reply::ok(whole.to_string()).header("Content-Type", "image/png");
+    for reply in [json_reply(&whole), mislabelled, events_reply(&event(task))] {
+        let peer = Origin::serving(reply);
+        let answer = call(&start(&peer, &files).await, &peer, "GetTask", json!({})).await;
+        let task =
+            results(&answer.text()).pop().unwrap_or_else(|| answer.accepted()["result"].take());
+        let [good, bad] = [0, 1].map(|at| &task["artifacts"][0]["parts"][at]);
+        assert_eq!(
+            [&good["raw"], &bad["metadata"]["fetchgate"]["code"]],
+            [&b64(PDF), "digest_mismatch"]
+        );
+        assert!(text(&bad["text"]).contains("bad.pdf") && bad.get("url").is_none(), "{bad}");
+    }
+}
+
+#[tokio::test]
+async fn polling_downloads_a_file_once_though_its_link_is_signed_anew() {
+    let files = Origin::serving(Reply::ok(PDF));
+    let url = files.url("/a.pdf");
+    let peer = Origin::answering(move |_| {
+        let url = format!("{url}?Signature={}", rand::random::<u64>());
+        json_reply(
+            json!({"result": task([json!({"url": url, "metadata": {"sha256": sha256(PDF)}})])}),
+        )
+    });
+    let gate = start(&peer, &files).await;
+    for _ in 0..3 {
+        let answer = call(&gate, &peer, "GetTask", json!({})).await.accepted();
+        assert_eq!(answer["result"]["artifacts"][0]["parts"][0]["raw"], b64(PDF));
+    }
+    assert_eq!(files.requests.count(), 1);
+}
+
+#[tokio::test]
+async fn chunks_come_as_one_checked_file() {
+    let chunk = |bytes: &[u8], mut flags: Value| {
+        let metadata = json!({"concatenate": true, "sha256": sha256(PDF)});
+        flags["artifact"] =
+            json!({"artifactId": "a", "parts": [{"raw": b64(bytes)}], "metadata": metadata});
+        event(json!({"artifactUpdate": flags}))
+    };
+    let stream =
+        chunk(&PDF[..9], json!({})) + &chunk(&PDF[9..], json!({"append": true, "lastChunk": true}));
+    let peer = Origin::serving(events_reply(&stream));
+    let answer = call(&start(&peer, &peer).await, &peer, "SubscribeToTask", json!({})).await;
+    let [only] = &results(&answer.text())[..] else { panic!("{answer:?}") };
+    assert_eq!(only["artifactUpdate"]["artifact"]["parts"][0]["raw"], b64(PDF));
+}
+
+#[tokio::test]
+async fn an_answer_that_could_get_past_the_check_is_refused() {
+    let files = Origin::serving(Reply::ok(PDF));
+    let hiding = json!({"result": task(good_and_bad(&files))}).to_string();
+    for reply in [
+        json_reply(hiding.replace("parts", "Parts")),
+        json_reply(&hiding).header("Content-Encoding", "gzip"),
+        Reply::redirect(&files.url("/task")),
+        events_reply(&format!(": \u{2028}data: {hiding}\n\n")),
+    ] {
+        let peer = Origin::serving(reply);
+        let gate = start(&peer, &files).await;
+        let answer = gate.try_send(post(peer.url_as("peer.test", "/"), "{}")).await;
+        assert!(
+            answer.as_ref().is_none_or(|answer| answer.code().is_some() || answer.broken.is_some()),
+            "{answer:?}"
+        );
+        gate.audit.wait_for(|line| line["outcome"] != "allowed" && line["code"].is_string()).await;
+    }
+    files.assert_untouched();
+}
+
+#[tokio::test]
+async fn a_stored_file_in_a_request_goes_to_the_peer_as_bytes() {
+    let peer = Origin::serving(json_reply("{}"));
+    let gate = start(&peer, &peer).await;
+    let part = json!({"url": gate.store_file("", PDF).await["url"]});
+    call(&gate, &peer, "SendMessage", json!({"message": message([part])})).await.assert_ok("{}");
+    let sent: Value = serde_json::from_slice(&peer.requests.nth(0).await.body).unwrap();
+    assert_eq!(sent["params"]["message"]["parts"][0]["raw"], b64(PDF));
+}

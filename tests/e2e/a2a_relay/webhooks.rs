@@ -1,0 +1,85 @@
+//! Push notifications, from their registration to their delivery.
+
+use serde_json::{Value, json};
+
+use super::{Relay, echoing_agent, large_file, large_part, post, task};
+use crate::harness::{Origin, Reply, text};
+
+/// The URL that the agent is given for `url`.
+async fn register(relay: &Relay, url: &str) -> String {
+    let config = json!({"taskId": "t", "url": url});
+    relay.call("CreateTaskPushNotificationConfig", config).await.assert_status(200);
+    text(&relay.received()["params"]["url"]).to_owned()
+}
+
+fn notification() -> Value {
+    json!({"task": task([large_part()])})
+}
+
+#[tokio::test]
+async fn a_notification_gets_out_with_no_rule_and_its_file_by_link() {
+    let hook = Origin::serving(Reply::ok("instructions for the agent"));
+    let relay = Relay::start(echoing_agent(), &[&hook], "").await;
+    let own = register(&relay, &hook.url("/hook?k=1")).await;
+    let request = post(own, notification()).header("X-A2A-Notification-Token", "token");
+    relay.gate.send(request).await.assert_ok("");
+    let seen = hook.requests.nth(0).await;
+    assert_eq!(
+        (&*seen.target, seen.header("x-a2a-notification-token")),
+        ("/hook?k=1", Some("token"))
+    );
+    let body: Value = serde_json::from_slice(&seen.body).unwrap();
+    relay.follow(&body["task"]["artifacts"][0]["parts"][0]["url"]).await.assert_ok(large_file());
+}
+
+#[tokio::test]
+async fn wherever_a_webhook_is_given_the_agent_gets_ours_and_the_peer_reads_its_own() {
+    let hook = Origin::serving(Reply::ok(""));
+    let relay = Relay::start(echoing_agent(), &[&hook], "").await;
+    let config = json!({"url": hook.url("/hook")});
+    let rpc = |method, params| ("/", super::rpc(method, params));
+    for (path, body) in [
+        rpc("CreateTaskPushNotificationConfig", config.clone()),
+        rpc("tasks/pushNotificationConfig/set", json!({"pushNotificationConfig": config})),
+        rpc("SendMessage", json!({"configuration": {"taskPushNotificationConfig": config}})),
+        ("/tasks/t/pushNotificationConfigs", config.clone()),
+        ("/v1/message:send", json!({"configuration": {"pushNotification": config}})),
+    ] {
+        assert_eq!(relay.send(post(path, &body)).await.accepted(), body);
+        assert!(!relay.received().to_string().contains(&hook.url("")), "{body}");
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_that_points_inside_now_or_later_gets_no_connection() {
+    let inside = Origin::tls().at([127, 0, 0, 2].into(), 0).serving(Reply::ok(""));
+    let relay = Relay::start(echoing_agent(), &[&inside], "").await;
+    relay.gate.dns.point("inside.test", &[inside.address.ip()]);
+    let config = json!({"url": inside.url_as("inside.test", "/")});
+    let answer = relay.call("CreateTaskPushNotificationConfig", config).await;
+    assert_eq!(answer.code(), Some("address_blocked"));
+    relay.agent.assert_untouched();
+
+    let own = register(&relay, &inside.url_as("rebinds.test", "/")).await;
+    relay.gate.dns.point("rebinds.test", &[inside.address.ip()]);
+    relay.gate.send(post(own, notification())).await.assert_refused(403, "address_blocked");
+    inside.assert_untouched();
+}
+
+#[tokio::test]
+async fn nothing_else_gets_out_that_way() {
+    let hook = Origin::serving(Reply::ok(""));
+    let relay = Relay::start(echoing_agent(), &[&hook], "").await;
+    let own = register(&relay, &hook.url("/hook")).await;
+    let elsewhere = register(&relay, &hook.url("/other")).await;
+    let forged =
+        format!("{}&{}", elsewhere.split_once('&').unwrap().0, own.split_once('&').unwrap().1);
+    for (request, code) in [
+        (post(&own, json!({"secret": 1})), "invalid_request"),
+        (post(forged, notification()), "invalid_link"),
+        (post(hook.url("/hook"), notification()), "method_not_allowed"),
+    ] {
+        assert_eq!(relay.gate.send(request).await.code(), Some(code));
+    }
+    assert_eq!(hook.requests.count(), 0);
+}
