@@ -68,7 +68,7 @@ fn rpc_error(id: &str, call: &Call, rejection: &Rejection) -> String {
     envelope(id).with("error", error).to_string()
 }
 
-/// A `google.rpc.Status`.
+/// A `google.rpc.Status`, beside the two members that clients of 0.3 read.
 fn rest_error(rejection: &Rejection) -> (StatusCode, String) {
     let (_, reason, status) = kind(rejection);
     let name = match status.as_u16() {
@@ -81,7 +81,13 @@ fn rest_error(rejection: &Rejection) -> (StatusCode, String) {
     let error = json!({
         "code": status.as_u16(), "status": name, "message": rejection.sentence(), "details": details(reason, rejection),
     });
-    (status, json!({"error": error}).to_string())
+    let class = match reason {
+        "CONTENT_TYPE_NOT_SUPPORTED" => "ContentTypeNotSupportedError",
+        "INVALID_PARAMS" => "InvalidParamsError",
+        "INVALID_REQUEST" => "InvalidRequestError",
+        _ => "InternalError",
+    };
+    (status, json!({"error": error, "type": class, "message": rejection.sentence()}).to_string())
 }
 
 /// The JSON-RPC code, the reason and the HTTP status (A2A specification, sections 5.4 and 11.6).

@@ -171,12 +171,13 @@ def test_a_refusal_is_a_failed_task_or_within_a_task_an_error(method, call, rela
     assert (task["status"]["state"], len(task["history"])) == ("TASK_STATE_WORKING", 1)
 
 
-def test_over_0_3_rest_the_reason_is_in_the_body_that_the_sdks_drop(relayed, stage):
+def test_over_0_3_rest_the_reason_is_in_the_body_that_an_sdk_may_drop(relayed, stage):
     file = {"fileWithUri": stage.origin.url("/statement.pdf")}
     sent = {"messageId": "m-1", "taskId": "t-1", "role": "ROLE_USER", "content": [{"file": file}]}
     answer = request("POST", f"{relayed.url}/rest/v1/message:send", json={"message": sent})
     assert answer.status_code == 400
-    assert all(word in answer.text for word in ("statement.pdf", "upstream_status"))
+    assert answer.json()["type"] == "InvalidParamsError"
+    assert all(word in answer.json()["message"] for word in ("statement.pdf", "upstream_status"))
 
 
 def test_the_card_differs_only_in_its_origin_and_one_optional_extension(direct, relayed):

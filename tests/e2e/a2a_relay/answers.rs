@@ -8,7 +8,9 @@ use super::{
     Relay, URL, agent_saying, event, events_reply, json_reply, large_file, large_part, post,
     results, rpc, task,
 };
-use crate::harness::{Framing, Latch, Origin, PNG, Reply, Request, b64, sha256, text};
+use crate::harness::{
+    Ca, Connection, Framing, Latch, Origin, PNG, Reply, Request, Setup, b64, sha256, text,
+};
 
 #[tokio::test]
 async fn a_small_file_gains_a_digest_and_a_large_one_becomes_a_link() {
@@ -125,4 +127,21 @@ async fn a_redirect_to_the_agents_own_address_leads_to_the_relay() {
     let answer =
         relay.connection().await.send_raw("GET /rpc HTTP/1.1\r\nHost: agent.test\r\n\r\n").await;
     assert_eq!(answer.header("location"), Some("https://agent.test/rpc/"));
+}
+
+#[tokio::test]
+async fn with_a_certificate_the_relay_speaks_tls() {
+    let agent = agent_saying(task([large_part()]));
+    let toml = "a2a = { tls_cert = 'c', tls_key = 'k', max_inline = 1000 }";
+    let (setup, (certificate, key)) =
+        (Setup::new(&[], toml).await, Ca::trusted().issue("agent.test"));
+    setup.sandbox.write("c", certificate.pem());
+    setup.sandbox.write("k", key.serialize_pem());
+    let gate = setup.flags(&["--a2a", &format!("0:{}", agent.port())]).start().await;
+    let address = gate.listener("a2a");
+    let mut peer = Connection::open(address).await.start_tls_to_origin("agent.test").await.unwrap();
+    let task = peer.send(Request::get("/tasks/t")).await.accepted();
+    let link = text(&task["result"]["artifacts"][0]["parts"][0]["url"]);
+    let path = link.strip_prefix(&format!("https://{address}")).unwrap();
+    peer.send(Request::get(path)).await.assert_ok(large_file());
 }

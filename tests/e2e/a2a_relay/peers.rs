@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{event, events_reply, json_reply, post, results, rpc, task};
-use crate::harness::{Answer, Gate, Origin, PDF, Reply, b64, message, sha256, text};
+use crate::harness::{Answer, Gate, Origin, PDF, Reply, Setup, b64, message, sha256, text};
 
 async fn start(peer: &Origin, files: &Origin) -> Gate {
     let rule = format!("[[rule]]\nhosts = ['peer.test:{}']\naction = 'a2a'", peer.port());
@@ -105,4 +105,15 @@ async fn a_stored_file_in_a_request_goes_to_the_peer_as_bytes() {
     call(&gate, &peer, "SendMessage", json!({"message": message([part])})).await.assert_ok("{}");
     let sent: Value = serde_json::from_slice(&peer.requests.nth(0).await.body).unwrap();
     assert_eq!(sent["params"]["message"]["parts"][0]["raw"], b64(PDF));
+}
+
+#[tokio::test]
+async fn a_private_peer_that_allow_opens_is_still_checked() {
+    let peer = Origin::plain().serving(json_reply(json!({"result": task([json!({"raw": "!"})])})));
+    let (url, host) = (format!("http://{}", peer.address), peer.address.to_string());
+    let setup = Setup::new(&[], "policy.allow_networks = []").await;
+    let gate = setup.flags(&["--allow", &url, "--peer", &host]).start().await;
+    let answer = gate.send(post(format!("{url}/"), "{}")).await.accepted();
+    let part = &answer["result"]["artifacts"][0]["parts"][0];
+    assert_eq!(part["metadata"]["fetchgate"]["code"], "invalid_base64");
 }

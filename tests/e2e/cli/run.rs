@@ -9,8 +9,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::harness::{
-    Answer, Connection, Origin, Reply, Request, Sandbox, Setup, client_config, eventually, finish,
-    until,
+    Answer, Connection, LINKS, Origin, Reply, Request, Sandbox, Setup, client_config, eventually,
+    finish, text, until,
 };
 
 /// A shell behind `run` that waits for the end of its input, while the test acts in its place.
@@ -207,4 +207,21 @@ async fn each_distinct_refusal_is_printed_once_and_counted_and_every_request_is_
     );
     assert_eq!(said[1], "");
     assert_eq!(setup.sandbox.read("audit.jsonl").lines().count(), 10);
+}
+
+#[tokio::test]
+async fn the_links_listener_is_served_too() {
+    let setup = Setup::new(&[], &format!("{LINKS}a2a.max_inline = 1")).await;
+    let mut agent = Agent::start(setup.command(&["run"]), "").await;
+    let mut notices = BufReader::new(agent.run.stderr.take().unwrap()).lines();
+    let address = loop {
+        let line = eventually("a notice", notices.next_line()).await.unwrap().unwrap();
+        if let Some((_, address)) = line.split_once("links listener on ") {
+            break address.parse().unwrap();
+        }
+    };
+    let mut api = Connection::open(agent.proxy.parse().unwrap()).await;
+    let body = api.send(Request::document("/v1/publish", r#"{"raw": "YWJj"}"#)).await.accepted();
+    let link = Request::get(text(&body["document"]["url"]).replace("https://links.test", ""));
+    Connection::open(address).await.send(link).await.assert_ok("abc");
 }

@@ -54,9 +54,9 @@ class Caller:
         self.sdk, self.interface = sdk, {"url": url, "binding": binding, "version": version}
 
     def error_pattern(self, reason: str) -> str:
-        """Over 0.3 REST, the Python SDKs drop an error's body, and raise only its status."""
+        """Over 0.3 REST, version 0.3 of the Python SDK drops an error's body."""
         is_old_rest = (self.interface["binding"], self.interface["version"]) == ("HTTP+JSON", "0.3")
-        return "HTTP Error 400" if is_old_rest else reason
+        return f"{reason}|HTTP Error 400" if is_old_rest else reason
 
     def events(self, method: str, **params: Any) -> Iterator[Any]:
         return self.sdk.call(self.interface | {"method": method, "params": params})
