@@ -7,11 +7,13 @@ mod agent;
 mod call;
 mod refuse;
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use http::header::{CONTENT_TYPE, HeaderMap};
 use http::request::Parts;
 use http::{Method, Request, Response};
+use percent_encoding::{percent_decode, percent_decode_str};
 
 use crate::a2a::Rejection;
 use crate::api::answer_link;
@@ -70,6 +72,7 @@ async fn admit(
             .hint("Point HTTPS_PROXY at the proxy port, not at the A2A listener.")
             .into());
     }
+    check_path(head.uri.path())?;
     let body = operation.receive_upload(body).await?;
     let size = body.len();
     *call = operation.pool().offload_if_large(size, call.clone().with_body(body.clone())).await;
@@ -82,6 +85,15 @@ async fn admit(
     })
 }
 
+/// Our client would resolve these, so the agent would get another path than a reverse proxy allowed.
+fn check_path(path: &str) -> Result<(), Refusal> {
+    let is_dots = |segment| matches!(&*Cow::from(percent_decode_str(segment)), b"." | b"..");
+    if path.contains('\\') || path.split('/').any(is_dots) {
+        return Err(Refusal::new(Code::InvalidUrl, "the path has a dot segment or a backslash"));
+    }
+    Ok(())
+}
+
 /// Files could be hidden in any other format that the agent reads: gRPC, or a form with nested keys.
 fn check_format(head: &HeaderMap, body: &[u8], is_json: bool) -> Result<(), Refusal> {
     let refuse = |why: &str| {
@@ -92,7 +104,7 @@ fn check_format(head: &HeaderMap, body: &[u8], is_json: bool) -> Result<(), Refu
     let labels =
         head.get_all(CONTENT_TYPE).iter().map(|label| label.as_bytes().to_ascii_lowercase());
     let is_flat = || {
-        let form = percent_encoding::percent_decode(body);
+        let form = percent_decode(body);
         body.len() <= MAX_FORM && !form.into_iter().any(|byte| b"[{".contains(&byte))
     };
     let is_harmless = |label: Vec<u8>| match label {
@@ -113,7 +125,7 @@ fn check_format(head: &HeaderMap, body: &[u8], is_json: bool) -> Result<(), Refu
 fn has_form_keys(body: &[u8]) -> bool {
     body.split(|&byte| byte == b'&').skip(1).any(|pair| {
         let key = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
-        percent_encoding::percent_decode(key).take(64).any(|byte| byte == b'[')
+        percent_decode(key).take(64).any(|byte| byte == b'[')
     })
 }
 

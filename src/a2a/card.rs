@@ -14,11 +14,13 @@ pub fn find_card(root: Node<'_>) -> Option<Node<'_>> {
 /// `base` is the relay's URL with no final slash, and `limits` a JSON object. `None` for a signed
 /// card that is right as it is: its signature is worth more than the limits.
 pub fn rewrite_card(card: Node, base: &str, limits: &str) -> Option<String> {
-    let (mut new, mut is_changed, mut usable) = (Object::like(card), false, Vec::new());
+    let (mut new, mut usable, mut old_origins) = (Object::like(card), Vec::new(), Vec::new());
     let mut relocate = |interface: Node| {
         let url = interface.get_str("url").unwrap_or_default();
         let moved = (!is_grpc(interface)).then(|| behind(base, &url));
-        is_changed |= moved.as_deref() != Some(&url);
+        if moved.as_deref() != Some(&url) {
+            old_origins.push(split_origin(&url).0.to_owned());
+        }
         moved
     };
     for name in LISTS {
@@ -41,7 +43,15 @@ pub fn rewrite_card(card: Node, base: &str, limits: &str) -> Option<String> {
             }
         };
     }
-    if !is_changed && card.get("signatures").is_some_and(|all| all.items().next().is_some()) {
+    for name in ["iconUrl", "icon_url", "documentationUrl", "documentation_url"] {
+        let is_agents = |url: &str| old_origins.iter().any(|origin| origin == split_origin(url).0);
+        if let Some(url) = card.get_str(name).filter(|url| is_agents(url)) {
+            new = new.with_str(name, behind(base, &url));
+        }
+    }
+    if old_origins.is_empty()
+        && card.get("signatures").is_some_and(|all| all.items().next().is_some())
+    {
         return None;
     }
     Some(
@@ -66,15 +76,16 @@ fn with_extension<'a>(card: Node<'a>, limits: &str) -> Object<'a> {
 
 /// The relay's URL for one of the agent's own.
 pub fn behind(base: &str, url: &str) -> String {
-    let path_of = |url: &'_ str| {
-        let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-        rest[rest.find(['/', '?']).unwrap_or(rest.len())..].to_owned()
-    };
-    let (prefix, path) = (path_of(base), path_of(url));
+    let (prefix, path) = (split_origin(base).1, split_origin(url).1);
     // An agent that was told its public URL has the prefix already.
     let rest =
-        path.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
-    format!("{base}{}", rest.unwrap_or(&path))
+        path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+    format!("{base}{}", rest.unwrap_or(path))
+}
+
+fn split_origin(url: &str) -> (&str, &str) {
+    let host = url.find("://").map_or(0, |at| at + 3);
+    url.split_at(url[host..].find(['/', '?']).map_or(url.len(), |length| host + length))
 }
 
 fn is_grpc(interface: Node) -> bool {
@@ -132,6 +143,17 @@ mod tests {
         assert_eq!(
             card["additionalInterfaces"],
             json!([{"url": "https://a.test/v", "transport": "HTTP+JSON"}])
+        );
+    }
+
+    #[test]
+    fn an_icon_or_a_manual_moves_only_if_the_agent_serves_it() {
+        let card = json!({"name": "a", "url": "http://agent/", "skills": [],
+                          "iconUrl": "http://agent/a.png", "documentationUrl": "https://docs.test/"});
+        let card = rewritten(card).unwrap();
+        assert_eq!(
+            [&card["iconUrl"], &card["documentationUrl"]],
+            ["https://a.test/a.png", "https://docs.test/"]
         );
     }
 

@@ -8,13 +8,20 @@ use crate::budget::Meter;
 use crate::json::Node;
 use crate::refusal::{Code, Refusal};
 
-/// `None` for a body that no parser could take for a JSON object or array.
+/// `None` for a body in which no parser could find a JSON object.
 pub fn parse_strictly<'a>(body: &'a [u8], meter: &mut Meter) -> Result<Option<Node<'a>>, Refusal> {
+    if memchr::memchr(b'{', body).is_none() {
+        return Ok(None);
+    }
     // This skips blanks, the NULs of UTF-16 and UTF-32, and every byte order mark.
     let first = body.iter().find(|byte| byte.is_ascii_graphic());
     // Lenient parsers take a comment first.
     if !first.is_some_and(|byte| b"{[/#".contains(byte)) {
-        return Ok(None);
+        let starts_line = |at: usize| at <= 3 || matches!(body[at - 1], b'\r' | b'\n');
+        return match memchr::memmem::find_iter(body, b"data:").any(starts_line) {
+            true => Err(ambiguous("it has the lines of an event stream, but not the label".into())),
+            false => Ok(None),
+        };
     }
     let root = Node::parse(body)?;
     check(root, false, meter).map(|()| Some(root))
@@ -122,6 +129,7 @@ mod tests {
             r#"{"a": NaN, "message": {}}"#,
             r#"{} {"message": {}}"#,
             "/**/{}",
+            "id: 1\ndata: {}\n\n",
         ] {
             assert_eq!(verdict(body), "refused", "{body}");
         }
@@ -137,6 +145,8 @@ mod tests {
         let part = r#"{"data": {"URL": 1, "URL": 2, "Parts": []}, "metadata": {"Raw": 1}}"#;
         assert_eq!(verdict(format!("\u{feff} {{\"message\": {{\"parts\": [{part}]}}}}")), "json");
         assert_eq!(verdict(r#"{"Message": "Forbidden", "x": 1, "X": 2}"#), "json");
-        assert_eq!([verdict(""), verdict("<html>"), verdict("a=b")], ["other"; 3]);
+        for text in ["", "<style>a {}</style>", "a=b", "# Title", "[DONE]"] {
+            assert_eq!(verdict(text), "other");
+        }
     }
 }

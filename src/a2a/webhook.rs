@@ -4,7 +4,7 @@ use crate::budget::Meter;
 use crate::json::Node;
 use crate::refusal::Refusal;
 
-/// Each is a JSON string. In 1.0 a config may be the whole of a request or an answer, and only the
+/// Not each is a string: JavaScript makes one of an array. In 1.0 a config may be the whole of a request or an answer, and only the
 /// call that it belongs to tells it from any other object with a `url`: that is `may_be_bare`.
 pub fn webhook_urls<'a>(
     root: Node<'a>,
@@ -23,10 +23,10 @@ fn search<'a>(
 ) -> Result<(), Refusal> {
     meter.consume(node.text().len())?;
     node.items().try_for_each(|item| search(item, is_config, urls, meter))?;
-    let names_push = |method: Node| is_about_webhooks(&method.prefix(256));
+    let names_push = |method: Node| !method.is_string() || is_about_webhooks(&method.prefix(256));
     let is_config = is_config || node.get("method").is_some_and(names_push);
     for (key, value) in node.members() {
-        if key == "url" && is_config && value.is_string() {
+        if key == "url" && is_config && value.text() != "null" {
             meter.count_edit()?;
             urls.push(value);
         } else if matches!(&*key, "params" | "result") || WEBHOOK_CONTAINERS.contains(&&*key) {

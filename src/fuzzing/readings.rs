@@ -12,7 +12,7 @@ pub fn readings(input: &[u8]) {
     let Ok(accepted) = parse_strictly(input, &mut Meter::unlimited()) else { return };
     let Some(root) = accepted else {
         let tree = serde_json::from_slice::<Value>(input).unwrap_or_default();
-        return assert!(!tree.is_object() && !tree.is_array());
+        return assert!(tree.is_string() || !tree.to_string().contains('{'));
     };
     let Some(ours) = references(root) else { return };
     for (keeps_first, ignores_case) in [(false, false), (true, false), (false, true), (true, true)]

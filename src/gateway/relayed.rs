@@ -1,5 +1,6 @@
 //! Documents on their way between an agent and a peer, neither of which knows of fetchgate.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use crate::budget::Meter;
 use crate::config::Outbound;
 use crate::http::headers::remove_if;
 use crate::json::Node;
-use crate::refusal::Refusal;
+use crate::refusal::{Code, Refusal};
 use crate::store::{Links, Output};
 
 pub enum Relayed {
@@ -53,13 +54,24 @@ impl Operation {
     pub async fn receive_relayed(&self, body: Bytes) -> Result<Relayed, Rejection> {
         self.work_on(body, async |this, body| {
             let mut meter = this.meter();
-            let Some(root) = parse_strictly(&body, &mut meter)? else {
+            let is_answer = matches!(this.caller.role, Role::Peer(_));
+            let blame = |refusal: Refusal| match refusal.code {
+                Code::InvalidRequest if is_answer => {
+                    let message =
+                        format!("the peer's answer was not accepted: {}", refusal.message);
+                    Refusal::new(Code::UpstreamProtocol, message)
+                }
+                _ => refusal,
+            };
+            let Some(root) = parse_strictly(&body, &mut meter).map_err(blame)? else {
                 return Ok(Relayed::Same(body));
             };
             // A request can be refused, but an answer has been paid for.
-            let partial = matches!(this.caller.role, Role::Peer(_));
-            let options =
-                IngestOptions { partial, join: false, deliver: this.config().a2a.deliver };
+            let options = IngestOptions {
+                partial: is_answer,
+                join: false,
+                deliver: this.config().a2a.deliver,
+            };
             let ingested = this.ingest_parsed(&body, root, options, meter).await?;
             ingested.rejections.iter().for_each(|rejection| this.audit.warn(&rejection.refusal));
             Ok(match ingested.change {
@@ -107,6 +119,7 @@ impl Operation {
             return Ok(Vec::from_iter(new.map(|new| (card.range_in(root), new.into()))));
         }
         let mut edits = self.give_back_webhooks(root, meter).await?;
+        edits.extend(self.hide_local_urls(root, meter)?);
         let document = self.read_document(root, meter)?;
         for part in document.whole_files() {
             let new = match self.part_for_peer(body, part, send, meter).await {
@@ -119,6 +132,31 @@ impl Operation {
                 }
             };
             edits.extend(new.map(|new| (part.node.range_in(root), new)));
+        }
+        Ok(edits)
+    }
+
+    /// An error may quote the request as the agent got it, with our URLs for its webhook and files.
+    fn hide_local_urls(
+        &self,
+        root: Node,
+        meter: &mut Meter,
+    ) -> Result<Vec<(Range<usize>, Output)>, Refusal> {
+        let is_error = |(key, value): &(Cow<str>, Node)| {
+            matches!(&**key, "error" | "detail") || (key == "message" && value.is_string())
+        };
+        let mut edits = Vec::new();
+        for (_, error) in root.members().filter(is_error) {
+            let (text, offset) = (error.text(), error.range_in(root).start);
+            let (start, mut end) = (format!("{}/v1/", self.config().listen.url()), 0);
+            while let Some(found) = text[end..].find(&start) {
+                meter.count_edit()?;
+                let at = end + found;
+                end = text[at..]
+                    .find(['"', '\'', '\\', ' '])
+                    .map_or(text.len(), |length| at + length);
+                edits.push((offset + at..offset + end, "[a local URL]".to_owned().into()));
+            }
         }
         Ok(edits)
     }

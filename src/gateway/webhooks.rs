@@ -46,6 +46,10 @@ impl Operation {
         }
         let mut edits = Vec::new();
         for node in urls {
+            if !node.is_string() {
+                let refusal = Refusal::new(Code::InvalidUrl, "its URL is not a string");
+                return Err(Rejection::of_webhook(refusal));
+            }
             let url = node.prefix(MAX_WEBHOOK_URL + 4);
             self.vet_webhook(&url).await.map_err(Rejection::of_webhook)?;
             let own = format!(

@@ -82,6 +82,7 @@ async fn an_answer_that_could_get_past_the_check_is_refused() {
     for reply in [
         json_reply(hiding.replace("parts", "Parts")),
         json_reply(&hiding).header("Content-Encoding", "gzip"),
+        json_reply(format!("data: {hiding}\n\n")),
         Reply::redirect(&files.url("/task")),
         events_reply(&format!(": \u{2028}data: {hiding}\n\n")),
     ] {
@@ -92,7 +93,8 @@ async fn an_answer_that_could_get_past_the_check_is_refused() {
             answer.as_ref().is_none_or(|answer| answer.code().is_some() || answer.broken.is_some()),
             "{answer:?}"
         );
-        gate.audit.wait_for(|line| line["outcome"] != "allowed" && line["code"].is_string()).await;
+        let line = gate.audit.wait_for(|line| line["code"].is_string()).await;
+        assert!(["upstream_protocol", "redirect_refused"].contains(&text(&line["code"])), "{line}");
     }
     files.assert_untouched();
 }

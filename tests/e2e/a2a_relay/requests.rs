@@ -191,3 +191,12 @@ async fn strangers_who_take_all_their_connections_leave_the_agent_its_own() {
     assert_eq!(relay.send(Request::get("/")).await.code(), Some("overloaded"));
     relay.gate.get(files.url("/a")).await.assert_ok(PDF);
 }
+
+#[tokio::test]
+async fn a_path_that_would_reach_the_agent_as_another_is_refused() {
+    let relay = Relay::start(quiet_agent(), &[], "").await;
+    for path in ["/tasks/../x", "/tasks/%2e%2E/x", "/./x", "/tasks\\x"] {
+        assert_eq!(relay.send(Request::get(path)).await.status, 400, "{path}");
+    }
+    relay.agent.assert_untouched();
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Relay, echoing_agent, large_file, large_part, post, task};
+use super::{Relay, echoing_agent, json_reply, large_file, large_part, post, task};
 use crate::harness::{Origin, Reply, text};
 
 /// The URL that the agent is given for `url`.
@@ -82,4 +82,35 @@ async fn nothing_else_gets_out_that_way() {
         assert_eq!(relay.gate.send(request).await.code(), Some(code));
     }
     assert_eq!(hook.requests.count(), 0);
+}
+
+#[tokio::test]
+async fn an_array_that_javascript_would_read_as_a_string_hides_no_webhook() {
+    let relay = Relay::start(echoing_agent(), &[], "").await;
+    let (method, url) = ("CreateTaskPushNotificationConfig", "https://hook.test:1/");
+    for body in [
+        json!({"method": method, "params": {"url": [url]}}),
+        json!({"method": [method], "params": {"url": url}}),
+        json!({"configuration": {"taskPushNotificationConfig": {"url": [url]}}}),
+    ] {
+        assert!(relay.send(post("/", &body)).await.code().is_some(), "{body}");
+    }
+    relay.agent.assert_untouched();
+}
+
+#[tokio::test]
+async fn an_error_that_quotes_the_request_shows_no_url_of_ours() {
+    let hook = Origin::serving(Reply::ok(""));
+    let agent = Origin::plain().answering(|seen| {
+        let input: Value = serde_json::from_slice(&seen.body).unwrap();
+        json_reply(
+            json!({"error": {"message": format!("bad: {input}"), "data": [{"input": input}]}}),
+        )
+    });
+    let relay = Relay::start(agent, &[&hook], "a2a.deliver = 'link'").await;
+    let params = json!({"message": {"parts": [{"raw": "YQ=="}]},
+                        "configuration": {"pushNotificationConfig": {"url": hook.url("/")}}});
+    let error = relay.call("SendMessage", params).await.accepted().to_string();
+    assert_eq!(error.matches("[a local URL]").count(), 4, "{error}");
+    assert!(!error.contains(&relay.gate.url()) && !error.contains("Signature"), "{error}");
 }
