@@ -1,8 +1,10 @@
 """The steps of docs/rollout.md, with its own commands."""
 
+import os
 import re
 import shutil
 import signal
+import tomllib
 
 import tomli_w
 
@@ -29,26 +31,28 @@ def status(url, environment, *flags):
     return finish(curl, environment).stdout
 
 
-def test_report_mode_lists_what_enforcement_then_refuses(fetchgate, origin):
+def test_report_mode_leads_to_the_rule_that_enforcement_needs(
+    fetchgate, origin, tmp_path, monkeypatch
+):
     gate = fetchgate(policy={"mode": "report"}, log={"file": "audit.jsonl"}).serve()
     url, agent = origin.file("/a2a", b"{}", "application/json"), gate.env()
     assert status(url, agent, "-d", "{}") == "200"
     gate.stop()
 
-    listed = follow("would_refuse", gate.folder).split()
-    assert listed == [
-        "1",
-        "would_refuse",
-        "method_not_allowed",
-        "POST",
-        f"files.test:{origin.port}",
-    ]
+    # The page's command writes a fetchgate.toml, which must not replace this daemon's.
+    folder = tmp_path / "suggested"
+    folder.mkdir()
+    shutil.copy(gate.folder / "audit.jsonl", folder)
+    monkeypatch.setenv("PATH", os.path.dirname(os.environ["FETCHGATE"]), prepend=os.pathsep)
+    follow("fetchgate suggest", folder)
+    rules = tomllib.loads((folder / "fetchgate.toml").read_text())["rule"]
+    assert rules == [{"hosts": [f"files.test:{origin.port}"], "methods": ["POST"], "action": "api"}]
 
     gate.serve().config["policy"]["mode"] = "enforce"
     reload(gate)
     assert status(url, agent, "-d", "{}") == "403"
 
-    gate.config["rule"] = [{"hosts": ["files.test"], "methods": ["POST"], "action": "api"}]
+    gate.config["rule"] = rules
     reload(gate)
     assert status(url, agent, "-d", "{}") == "200"
 

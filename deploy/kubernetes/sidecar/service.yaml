@@ -5,5 +5,5 @@ metadata:
 spec:
   selector: { app.kubernetes.io/name: agent }
   ports:
-    # By number: older clusters do not look up a sidecar's named ports.
+    # By number: before version 1.32, Kubernetes does not look up a sidecar's named ports.
     - { name: a2a, port: 80, targetPort: 8080 }
