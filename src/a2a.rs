@@ -29,3 +29,6 @@ pub use partial::PartialArtifacts;
 pub use rejection::Rejection;
 pub use strict::parse_strictly;
 pub use webhook::{is_about_webhooks, is_notification, webhook_urls};
+
+/// How much of a peer's id is repeated in an answer.
+pub const MAX_ID: usize = 1024;

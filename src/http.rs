@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::refusal::Refusal;
-pub use disposition::filename_in;
+pub use disposition::{base_name, filename_in};
 pub use event::Event;
 #[cfg(any(test, fuzzing))]
 pub use range::parse_range;

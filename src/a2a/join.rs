@@ -98,8 +98,14 @@ impl Joiner<'_> {
             // A subscription opens with the task as it stands, perhaps in the middle of a file.
             None => artifact.parent.get("status").map(Phase::of) == Some(Phase::Working),
         };
-        if artifact.update.is_none() && !(is_declared && may_go_on) {
-            return self.join_whole(artifact, parts, is_declared, meter).await;
+        if artifact.update.is_none() && !is_declared {
+            return Ok(Step::Unchanged);
+        }
+        // A Task that adds no more to its artifact. A stream of the same task is left alone.
+        if artifact.update.is_none() && !may_go_on {
+            let mut joining = Joining::new(self.spool, false);
+            joining.add(self, artifact, parts, meter).await?;
+            return Ok(Step::Whole(joining));
         }
         // Anything that does not append starts over, so it drops what came before.
         let key = Key::of(artifact, self);
@@ -135,22 +141,6 @@ impl Joiner<'_> {
             }
         }
         joining.note(joining.check_provable(artifact, is_append));
-        Ok(Step::Whole(joining))
-    }
-
-    /// The artifact of a Task that adds no more to it. A stream of the same task is left alone.
-    async fn join_whole(
-        &self,
-        artifact: &Artifact<'_>,
-        parts: &[Part<'_>],
-        is_declared: bool,
-        meter: &mut Meter,
-    ) -> Result<Step, Refusal> {
-        if !is_declared {
-            return Ok(Step::Unchanged);
-        }
-        let mut joining = Joining::new(self.spool, false);
-        joining.add(self, artifact, parts, meter).await?;
         Ok(Step::Whole(joining))
     }
 }

@@ -137,7 +137,7 @@ impl<'a> Agent<'a> {
                 return Err(too_large(size, has_grown));
             }
             let operation = operation.renewed()?;
-            match operation.send_relayed(body, self.config.a2a.send).await {
+            match operation.send_relayed(body, self.config.a2a.send).await? {
                 Relayed::Same(body) if body.len() <= SMALL_ANSWER => Payload::Bytes(body),
                 relayed => Payload::within(
                     operation.render(relayed.describe(&mut head)),

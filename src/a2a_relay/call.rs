@@ -5,7 +5,7 @@ use http::Method;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
-use crate::a2a::{Dialect, is_about_webhooks};
+use crate::a2a::{Dialect, MAX_ID, is_about_webhooks};
 use crate::json::Node;
 
 #[derive(Clone)]
@@ -75,4 +75,3 @@ const SENDING: [&str; 4] =
     ["SendMessage", "SendStreamingMessage", "message/send", "message/stream"];
 const STREAMING: [&str; 4] =
     ["SendStreamingMessage", "SubscribeToTask", "message/stream", "tasks/resubscribe"];
-const MAX_ID: usize = 1024;

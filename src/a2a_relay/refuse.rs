@@ -11,6 +11,13 @@ use crate::json::Object;
 use crate::observe::Audit;
 use crate::refusal::Code;
 
+/// One error, as JSON-RPC, REST and 0.3's clients name it (A2A specification, sections 5.4 and 11.6).
+struct Kind {
+    number: i32,
+    reason: &'static str,
+    class: &'static str,
+}
+
 pub fn reply(call: &Call, rejection: &Rejection, audit: &Audit) -> Reply {
     let code = rejection.refusal.code;
     audit.end(Err(&rejection.refusal));
@@ -62,15 +69,16 @@ fn failed_task(call: &Call, rejection: &Rejection, id: &str) -> String {
 }
 
 fn rpc_error(id: &str, call: &Call, rejection: &Rejection) -> String {
-    let (number, reason, _) = kind(rejection);
-    let number = if number == INVALID_REQUEST && !call.is_json { PARSE_ERROR } else { number };
+    let (Kind { number, reason, .. }, _) = kind(rejection);
+    let number =
+        if number == INVALID_REQUEST.number && !call.is_json { PARSE_ERROR } else { number };
     let error = json!({"code": number, "message": rejection.sentence(), "data": details(reason, rejection)});
     envelope(id).with("error", error).to_string()
 }
 
 /// A `google.rpc.Status`, beside the two members that clients of 0.3 read.
 fn rest_error(rejection: &Rejection) -> (StatusCode, String) {
-    let (_, reason, status) = kind(rejection);
+    let (Kind { reason, class, .. }, status) = kind(rejection);
     let name = match status.as_u16() {
         413 => "RESOURCE_EXHAUSTED",
         502 | 503 => "UNAVAILABLE",
@@ -81,25 +89,16 @@ fn rest_error(rejection: &Rejection) -> (StatusCode, String) {
     let error = json!({
         "code": status.as_u16(), "status": name, "message": rejection.sentence(), "details": details(reason, rejection),
     });
-    let class = match reason {
-        "CONTENT_TYPE_NOT_SUPPORTED" => "ContentTypeNotSupportedError",
-        "INVALID_PARAMS" => "InvalidParamsError",
-        "INVALID_REQUEST" => "InvalidRequestError",
-        _ => "InternalError",
-    };
     (status, json!({"error": error, "type": class, "message": rejection.sentence()}).to_string())
 }
 
-/// The JSON-RPC code, the reason and the HTTP status (A2A specification, sections 5.4 and 11.6).
-fn kind(Rejection { refusal, dialect, .. }: &Rejection) -> (i32, &'static str, StatusCode) {
+fn kind(Rejection { refusal, dialect, .. }: &Rejection) -> (Kind, StatusCode) {
     match (refusal.code, dialect) {
-        (Code::TypeNotAllowed, _) => {
-            (-32005, "CONTENT_TYPE_NOT_SUPPORTED", StatusCode::BAD_REQUEST)
-        }
-        (_, Some(_)) => (-32602, "INVALID_PARAMS", StatusCode::BAD_REQUEST),
-        (Code::RequestTooLarge, _) => (INVALID_REQUEST, "INVALID_REQUEST", refusal.status),
-        _ if refusal.status.is_server_error() => (-32603, "INTERNAL_ERROR", refusal.status),
-        _ => (INVALID_REQUEST, "INVALID_REQUEST", StatusCode::BAD_REQUEST),
+        (Code::TypeNotAllowed, _) => (UNSUPPORTED_TYPE, StatusCode::BAD_REQUEST),
+        (_, Some(_)) => (INVALID_PARAMS, StatusCode::BAD_REQUEST),
+        (Code::RequestTooLarge, _) => (INVALID_REQUEST, refusal.status),
+        _ if refusal.status.is_server_error() => (INTERNAL, refusal.status),
+        _ => (INVALID_REQUEST, StatusCode::BAD_REQUEST),
     }
 }
 
@@ -117,4 +116,13 @@ fn envelope(id: &str) -> Object<'static> {
 }
 
 const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
+const INVALID_REQUEST: Kind =
+    Kind { number: -32600, reason: "INVALID_REQUEST", class: "InvalidRequestError" };
+const INVALID_PARAMS: Kind =
+    Kind { number: -32602, reason: "INVALID_PARAMS", class: "InvalidParamsError" };
+const INTERNAL: Kind = Kind { number: -32603, reason: "INTERNAL_ERROR", class: "InternalError" };
+const UNSUPPORTED_TYPE: Kind = Kind {
+    number: -32005,
+    reason: "CONTENT_TYPE_NOT_SUPPORTED",
+    class: "ContentTypeNotSupportedError",
+};

@@ -201,9 +201,9 @@ impl Operation {
         audit: &Audit,
     ) -> Result<(Verified, Option<String>), Refusal> {
         let is_parked = matches!(self.caller.role, Role::Stranger { .. });
-        let ordered = self.budget().memory(Category::OrderedTransfer, Holder::NONE);
+        let ordered = || self.budget().memory(Category::OrderedTransfer, Holder::NONE);
         let _share =
-            if is_parked { Some(ordered.wait(BULK_COST, self.deadline()).await?) } else { None };
+            if is_parked { Some(ordered().wait(BULK_COST, self.deadline()).await?) } else { None };
         let request = FetchRequest {
             is_parked,
             client: self.client(),

@@ -50,7 +50,7 @@ impl Operation {
             data if is_from_peer => {
                 self.receive_relayed(data).await.map_err(|rejection| rejection.refusal)?
             }
-            data => self.send_relayed(data, self.config().a2a.send).await,
+            data => self.send_relayed(data, self.config().a2a.send).await?,
         };
         Ok(match relayed {
             Relayed::Same(_) => self.render(Output::default().text(raw)),

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::acquire::Acquired;
 use super::{Operation, Role};
-use crate::a2a::{Assembly, Document, Joined, Joiner, Part, Rejection, invalid};
+use crate::a2a::{Assembly, Document, Joined, Joiner, MAX_ID, Part, Rejection, invalid};
 use crate::budget::Meter;
 use crate::config::{Deliver, HumanDuration};
 use crate::json::Node;
@@ -257,4 +257,3 @@ impl Operation {
 }
 
 const CONCURRENT_FETCHES: usize = 8;
-const MAX_ID: usize = 1024;

@@ -84,25 +84,30 @@ impl Operation {
     }
 
     /// What the agent sends, with digests, links, its card and its peers' webhooks put right.
-    /// It worked without us, so what cannot be improved passes as it is.
-    pub async fn send_relayed(&self, body: Bytes, send: Outbound) -> Relayed {
+    /// It worked without us, so what cannot be improved passes as it is, unless that would show
+    /// the peer one of our local URLs.
+    pub async fn send_relayed(&self, body: Bytes, send: Outbound) -> Result<Relayed, Refusal> {
         self.work_on(body, async move |this, body| {
-            let Ok(root) = Node::parse(&body) else { return Relayed::Same(body) };
+            let Ok(root) = Node::parse(&body) else { return Ok(Relayed::Same(body)) };
             let mut meter = this.meter();
             match this.edits_for_peer(&body, root, send, &mut meter).await {
-                Ok(edits) if edits.is_empty() => Relayed::Same(body),
-                Ok(edits) => Relayed::New(Output::spliced(
-                    &body.slice_ref(root.text().as_bytes()),
-                    edits,
-                    meter,
-                )),
+                Ok(edits) if edits.is_empty() => Ok(Relayed::Same(body)),
+                Ok(edits) => {
+                    let source = body.slice_ref(root.text().as_bytes());
+                    Ok(Relayed::New(Output::spliced(&source, edits, meter)))
+                }
+                Err(refusal) if root.text().contains(&this.local_url_start()) => Err(refusal),
                 Err(refusal) => {
                     this.audit.warn(&refusal);
-                    Relayed::Same(body)
+                    Ok(Relayed::Same(body))
                 }
             }
         })
         .await
+    }
+
+    fn local_url_start(&self) -> String {
+        format!("{}/v1/", self.config().listen.url())
     }
 
     async fn edits_for_peer(
@@ -148,7 +153,7 @@ impl Operation {
         let mut edits = Vec::new();
         for (_, error) in root.members().filter(is_error) {
             let (text, offset) = (error.text(), error.range_in(root).start);
-            let (start, mut end) = (format!("{}/v1/", self.config().listen.url()), 0);
+            let (start, mut end) = (self.local_url_start(), 0);
             while let Some(found) = text[end..].find(&start) {
                 meter.count_edit()?;
                 let at = end + found;

@@ -110,7 +110,7 @@ impl Operation {
         }
         strip_hop(&mut headers);
         headers.remove(EXPECT);
-        let output = self.send_relayed(body, self.config().a2a.send).await.describe(&mut headers);
+        let output = self.send_relayed(body, self.config().a2a.send).await?.describe(&mut headers);
         let body = StreamBody::new(self.render(output).map_ok(Frame::data).map_err(Into::into));
 
         let (upstream, rule) = (&self.gateway.fetcher.upstream, &decision.rule);

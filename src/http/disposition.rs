@@ -21,8 +21,12 @@ pub fn filename_in(headers: &HeaderMap) -> Option<String> {
         }
         rest = after;
     }
-    let name = extended.or(plain)?.rsplit(['/', '\\']).next()?.to_owned();
-    (!matches!(&*name, "" | "." | "..")).then_some(name)
+    base_name(&extended.or(plain)?).map(str::to_owned)
+}
+
+/// A sender's name for a file, without any folder.
+pub fn base_name(name: &str) -> Option<&str> {
+    name.rsplit(['/', '\\']).next().filter(|name| !matches!(*name, "" | "." | ".."))
 }
 
 /// A token or a quoted string, and what follows it.

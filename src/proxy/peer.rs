@@ -25,7 +25,7 @@ pub async fn request(
     let Some(upload) = upload else { return Ok(None) };
     let operation = operation.in_role(Role::Agent);
     let body = operation.receive_upload(upload).await?;
-    let output = operation.send_relayed(body, Outbound::Inline).await.describe(headers);
+    let output = operation.send_relayed(body, Outbound::Inline).await?.describe(headers);
     let frames = operation.render(output).map_ok(Frame::data).map_err(Into::into);
     Ok(Some(StreamBody::new(frames).boxed_unsync()))
 }

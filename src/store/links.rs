@@ -7,6 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::{FileId, Record, Signer, Store};
 use crate::config::Config;
+use crate::http::base_name;
 use crate::policy::Target;
 use crate::refusal::{Code, Refusal};
 
@@ -65,8 +66,7 @@ impl Links {
     /// A link to read `record`.
     pub fn to(&self, record: &Record) -> String {
         let grant = Grant { method: Method::GET, id: record.id, expires_at: record.expires_at };
-        let name = record.filename.as_deref().and_then(|name| name.rsplit(['/', '\\']).next());
-        let name = name.filter(|name| self.has_filenames && !matches!(*name, "" | "." | ".."));
+        let name = record.filename.as_deref().and_then(base_name).filter(|_| self.has_filenames);
         self.with_name(&grant, name)
     }
 

@@ -114,3 +114,16 @@ async fn an_error_that_quotes_the_request_shows_no_url_of_ours() {
     assert_eq!(error.matches("[a local URL]").count(), 4, "{error}");
     assert!(!error.contains(&relay.gate.url()) && !error.contains("Signature"), "{error}");
 }
+
+#[tokio::test]
+async fn an_answer_that_is_too_much_to_rewrite_shows_no_url_of_ours_either() {
+    let agent = Origin::plain().answering(|seen| {
+        let request: Value = serde_json::from_slice(&seen.body).unwrap();
+        let url = &request["params"]["message"]["parts"][0]["url"];
+        json_reply(json!({"error": {"data": vec![url; 10_001]}}))
+    });
+    let relay = Relay::start(agent, &[], "a2a.deliver = 'link'").await;
+    let answer = relay.send_parts([json!({"raw": "YQ=="})]).await;
+    assert_eq!(answer.header("fetchgate-error"), Some("request_too_large"));
+    assert!(!answer.text().contains(&relay.gate.url()));
+}
