@@ -18,6 +18,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use crate::config::Config;
 use crate::gateway::{Caller, Operation, Role, WEBHOOK_ROUTE};
 use crate::http::{Reply, Upload};
+use crate::json::to_json;
 use crate::observe::Audit;
 use crate::policy::{Expectation, Host, Size, Target};
 use crate::proxy::{self, ApiCall, TrustFile};
@@ -92,6 +93,9 @@ impl Api {
             Route::Put => context.put(body, expect).await,
             Route::Get(id) => context.get(id, &head.method, expect).await,
             Route::Delete(id) => context.delete(id).await,
+            Route::Link(id) => {
+                Ok(answer::json(StatusCode::OK, to_json(&context.operation.link(id).await?)))
+            }
             Route::Chunks(id) => context.chunks(id, body).await,
         }
     }

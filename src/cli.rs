@@ -7,6 +7,7 @@ mod env;
 mod explain;
 mod failure;
 mod get;
+mod guard;
 mod mcp;
 mod put;
 mod redact;
@@ -16,6 +17,7 @@ mod run;
 mod serve;
 mod store_flags;
 mod suggest;
+mod tools;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -26,6 +28,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_mangen::Man;
 
 use crate::config::{DEFAULT_FILE, Source, parse_origin};
+use crate::mcp::{MARKDOWN_COMMAND, to_markdown};
 use crate::observe::{Observer, flush_notices, start_diagnostics};
 use crate::policy::{HostPattern, Origin, Size};
 use failure::Failure;
@@ -61,6 +64,7 @@ Examples:
   fetchgate serve --config fetchgate.toml
   fetchgate get https://example.com/report.pdf -o report.pdf --type application/pdf
   fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem .
+  fetchgate tools --dir ~/Downloads
   fetchgate explain https://example.com/report.pdf
 
 Exit status: 0 done, 1 failed, 2 usage or config error, 3 refused by a check.";
@@ -73,6 +77,7 @@ enum Command {
     Get(get::Get),
     Put(put::Put),
     Mcp(mcp::Mcp),
+    Tools(tools::Tools),
     /// Copy JSON or JSON Lines from stdin to stdout, without file bytes or signed queries
     #[command(after_help = "Example:\n  fetchgate redact < task.json")]
     Redact,
@@ -97,10 +102,15 @@ enum Command {
     /// Print the man page, for packaging
     #[command(hide = true)]
     Man,
+    /// Copy HTML from stdin to stdout as Markdown, for `tools`
+    #[command(hide = true, name = MARKDOWN_COMMAND)]
+    Markdown {
+        memory: u64,
+    },
 }
 
 // The settings that the first five minutes need, without a file.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Policy")]
 struct PolicyFlags {
     /// Let tools read the web as they would directly: install, clone and download, but not push
@@ -172,7 +182,9 @@ impl Command {
             Self::Get(command) => on_runtime(1, command.run(source)),
             Self::Explain(command) => on_runtime(1, command.run(source)),
             Self::Put(command) => on_runtime(1, command.run(&source)),
-            Self::Mcp(command) => on_runtime(1, command.run(&source)),
+            Self::Mcp(command) => command.run(source),
+            Self::Tools(command) => on_runtime(1, command.run(source)),
+            Self::Markdown { memory } => print(to_markdown(io::stdin(), memory)?),
             Self::Redact => redact::run(&source),
             Self::Suggest(command) => command.run(),
             Self::Check => check::run(&source),

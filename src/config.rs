@@ -181,6 +181,8 @@ pub enum Outbound {
 pub struct Handles {
     pub min_size: Size,
     pub keep_types: TypeSet,
+    pub show_types: TypeSet,
+    pub max_text: Option<Size>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -228,6 +230,10 @@ impl Config {
     /// For work that no rule governs, such as a document's or the store's.
     pub fn timeout(&self) -> Duration {
         self.policy.fallback().settings.timeout
+    }
+
+    pub fn serves_links(&self) -> bool {
+        self.links.base_url.is_some() || self.relay.is_some()
     }
 
     /// What is valid, but may not be what the operator wants.

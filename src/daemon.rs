@@ -128,6 +128,10 @@ impl Daemon {
         Ok(())
     }
 
+    pub fn observer(&self) -> &Arc<Observer> {
+        &self.server.observer
+    }
+
     pub fn generation(&self) -> Arc<Generation> {
         self.current.borrow().clone()
     }

@@ -23,7 +23,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use tokio::time::{Instant, timeout_at};
 
 use crate::config::Config;
-use crate::file::{Checks, Spool};
+use crate::file::{Checks, Spool, Verified};
 use crate::http::{WantedRange, filename_in};
 use crate::observe::Audit;
 use crate::policy::{Decision, Expectation, Label, Origin, Purpose, Rule, Target, TypeSet};
@@ -120,7 +120,7 @@ impl Fetcher {
     }
 
     /// Starts on a URL that a peer chose. Also gives the origin's name for the file.
-    pub async fn start(
+    async fn start(
         &self,
         request: FetchRequest<'_>,
         audit: &Audit,
@@ -138,6 +138,26 @@ impl Fetcher {
         let no_file = || Refusal::new(Code::UpstreamProtocol, "the origin answered without a file");
         let filename = filename_in(response.headers());
         Ok((response.into_body().ok_or_else(no_file)?, filename))
+    }
+
+    /// A whole download that is a request of its own, and so ends `audit`. `progress` is told the
+    /// bytes so far, and the length if that is known.
+    pub async fn download(
+        &self,
+        request: FetchRequest<'_>,
+        audit: Audit,
+        mut progress: impl FnMut(u64, Option<u64>) -> Result<(), Refusal>,
+    ) -> Result<(Verified, Option<String>), Refusal> {
+        audit.client(request.client);
+        let download = async {
+            let (download, filename) = self.start(request, &audit).await?;
+            let length = download.length();
+            progress(0, length)?;
+            Ok((download.whole(|size| progress(size, length)).await?, filename))
+        };
+        let file: Result<(Verified, _), Refusal> = download.await;
+        audit.end_download(file.as_ref().map(|(file, _)| file.facts().size));
+        file
     }
 
     /// Follows `request` to a response whose head has passed. HEAD and 304 have no body.

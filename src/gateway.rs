@@ -35,12 +35,17 @@ use crate::policy::{Expectation, Origin, TypeSet};
 use crate::refusal::Refusal;
 use crate::store::{Batch, Store, StoreOptions};
 pub use client::GatewayClient;
-pub use files::NewFile;
+pub use expand::unknown_handle;
+pub use files::{Link, NewFile};
 pub use ingest::{IngestOptions, Ingested};
 pub use relayed::Relayed;
 pub use remote::Remote;
+pub use stow::{StowOptions, caption};
 use uploads::UploadsInProgress;
 pub use webhooks::WEBHOOK_ROUTE;
+
+pub const STOW_ROUTE: &str = "/v1/handles/stow";
+pub const EXPAND_ROUTE: &str = "/v1/handles/expand";
 
 #[derive(Clone)]
 pub struct Gateway {
@@ -166,7 +171,7 @@ impl Gateway {
             "sizeKey": config.a2a.size_key,
             "retentionSeconds": config.store.retention.as_secs(),
             "maxRetentionSeconds": config.store.max_retention.as_secs(),
-            "links": config.links.base_url.is_some() || config.relay.is_some(),
+            "links": config.serves_links(),
             "linkLifetimeSeconds": config.store.retention.as_secs() / 2,
             "handleMinSize": config.handles.min_size.0,
         })

@@ -16,10 +16,10 @@ use std::ops::Range;
 use memchr::{memchr, memchr2};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-pub use self::base64::{Base64, Decoder, Encoder};
+pub use self::base64::{Base64, Decoder, Encoder, decode, decoded_size};
 pub use self::data_url::{DataUrl, DataUrlHeader};
 use crate::refusal::{Code, Refusal};
-pub use edit::{Edit, Object, Spliced, quote, splice, splice_with, to_json};
+pub use edit::{Edit, Object, Spliced, escape, quote, splice, splice_with, to_json};
 
 /// The exact text of one valid JSON value.
 #[derive(Clone, Copy, Debug)]
@@ -131,9 +131,38 @@ impl<'a> Node<'a> {
     }
 
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let mut pieces = self.is_string().then(|| self.pieces())?;
-        let first = pieces.next().unwrap_or_default();
-        Some(pieces.fold(first, |all, piece| Cow::Owned(all.into_owned() + &piece)))
+        let written = self.is_string().then(|| self.content())?;
+        if !written.contains('\\') {
+            return Some(written.into());
+        }
+        let mut text = String::with_capacity(written.len());
+        text.extend(unescaped(written));
+        Some(text.into())
+    }
+
+    /// What stands between a string's quotes, as it is written. Empty for anything but a string.
+    pub fn content(self) -> &'a str {
+        let inside = self.0.strip_prefix('"').unwrap_or_default();
+        inside.strip_suffix('"').unwrap_or(inside)
+    }
+
+    /// Where a string's [`Self::content`] lies in `whole`.
+    pub fn content_in(self, whole: Node) -> Range<usize> {
+        let Range { start, end } = self.range_in(whole);
+        start + 1..end - 1
+    }
+
+    /// The value that a JSON Pointer names (RFC 6901).
+    pub fn pointer(self, pointer: &str) -> Option<Self> {
+        let mut steps = pointer.split('/');
+        steps.next().filter(|start| start.is_empty())?;
+        steps.try_fold(self, |node, step| match node.is_array() {
+            true => node.items().nth(step.parse().ok()?),
+            false => {
+                let name = step.replace("~1", "/").replace("~0", "~");
+                node.entries().filter(|(key, _)| key.is(&name)).last().map(|(_, value)| value)
+            }
+        })
     }
 
     /// Up to `limit` bytes from the start of a string, without reading the rest.
@@ -147,20 +176,7 @@ impl<'a> Node<'a> {
 
     /// A string's content, unescaped, in runs. Empty for anything but a string.
     pub fn pieces(self) -> impl Iterator<Item = Cow<'a, str>> {
-        let inside = self.0.strip_prefix('"').unwrap_or_default();
-        let mut rest = inside.strip_suffix('"').unwrap_or(inside);
-        std::iter::from_fn(move || {
-            let (piece, length) = match rest.as_bytes() {
-                [] => return None,
-                [b'\\', ..] => unescape(rest)?,
-                bytes => {
-                    let length = memchr(b'\\', bytes).unwrap_or(bytes.len());
-                    (Cow::Borrowed(&rest[..length]), length)
-                }
-            };
-            rest = rest.get(length..)?;
-            Some(piece)
-        })
+        unescaped(self.content())
     }
 
     /// Visits every value with its path, children before their parent, in one pass over the text.
@@ -228,6 +244,22 @@ impl Step<'_> {
     pub fn is(&self, name: &str) -> bool {
         matches!(self, Self::Key(key) if key.is(name))
     }
+}
+
+/// Some or all of a string's content, unescaped, in runs.
+pub fn unescaped(mut rest: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    std::iter::from_fn(move || {
+        let (piece, length) = match rest.as_bytes() {
+            [] => return None,
+            [b'\\', ..] => unescape(rest)?,
+            bytes => {
+                let length = memchr(b'\\', bytes).unwrap_or(bytes.len());
+                (Cow::Borrowed(&rest[..length]), length)
+            }
+        };
+        rest = rest.get(length..)?;
+        Some(piece)
+    })
 }
 
 /// A small request of our own design, as a typed value.

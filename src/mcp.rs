@@ -8,6 +8,7 @@ mod http;
 mod inbox;
 mod schema;
 mod skeleton;
+mod tools;
 
 use std::io;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use tokio::sync::Mutex;
 pub use self::http::Endpoint;
 use crate::budget::Budget;
 use crate::config::Config;
-use crate::gateway::GatewayClient;
+use crate::gateway::{GatewayClient, StowOptions};
 use crate::json::Node;
 use crate::observe::notice;
 use crate::refusal::Refusal;
@@ -32,9 +33,11 @@ pub use frame::Frame;
 pub use inbox::Inbox;
 use schema::Tools;
 pub use skeleton::Skeleton;
+pub use tools::{Folders, MARKDOWN_COMMAND, Toolbox, to_markdown};
 
 pub struct Relay {
     gateway: GatewayClient,
+    options: StowOptions,
     server: Transport,
     from_client: Inbox,
     from_server: Inbox,
@@ -69,6 +72,7 @@ impl Transport {
 impl Relay {
     pub fn new(
         gateway: GatewayClient,
+        options: StowOptions,
         server: Transport,
         config: &Config,
         budget: Budget,
@@ -77,6 +81,7 @@ impl Relay {
         let client = Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout())));
         Arc::new(Self {
             gateway,
+            options,
             server,
             from_client: Inbox::new("client", limit, timeout, &budget),
             from_server: Inbox::new("server", limit, timeout, &budget),
@@ -97,7 +102,7 @@ impl Relay {
                     let work = async move { relay.relay_request(message).await };
                     self.budget.pool.offload_if_large(size, work).await;
                 }
-                Err(Broken { skeleton, why }) => {
+                Err(Broken { skeleton, why, .. }) => {
                     let error = Fault::Unreadable(format!("the client's message {why}"))
                         .to_error(skeleton.id().unwrap_or("null"));
                     // An answer to the server's request is owed to the server.
@@ -142,7 +147,19 @@ impl Relay {
         let keys: Vec<_> = requests.filter_map(|request| self.calls.note(request)).collect();
         match arguments::expand(&original, self).await {
             Ok(pieces) => self.send_server(Outgoing { original, pieces }).await,
-            Err(refusal) => self.close(&keys, &not_called(&refusal)).await,
+            Err(refusal) => {
+                self.close(&keys, &not_called(&refusal)).await;
+                // An answer to the server's question is owed to the server.
+                let fault = Fault::Tool(format!("{}. {}", refusal.message, refusal.hint));
+                let answers =
+                    batch(root(&original)).filter(|message| message.get("method").is_none());
+                let errors: Vec<_> = answers
+                    .filter_map(|answer| Some(fault.to_error(answer.get("id")?.text())))
+                    .collect();
+                for error in errors {
+                    self.send_server(error.into()).await;
+                }
+            }
         }
     }
 
@@ -164,16 +181,17 @@ impl Relay {
         self.budget.pool.offload_if_large(size, work).await;
     }
 
-    async fn take_broken(self: &Arc<Self>, Broken { skeleton, why }: Broken) {
+    async fn take_broken(self: &Arc<Self>, Broken { skeleton, why, is_stray }: Broken) {
         let why = format!("the MCP server's message {why}");
         notice(&why);
         match skeleton.id() {
+            _ if is_stray => {}
             Some(id) if skeleton.is_request() => {
                 self.send_server(Fault::Unreadable(why).to_error(id).into()).await
             }
             Some(id) => self.close(&[calls::key(id)], &Fault::Tool(why)).await,
             None if skeleton.is_request() => {}
-            // It may have been an answer, or only a stray print, so those who wait get some time.
+            // It may have been the answer to any call, so those who wait get some time.
             None => {
                 for (key, grace) in self.calls.suspect() {
                     let why = format!("{why}. No answer followed; the call may have taken effect.");
@@ -200,7 +218,9 @@ impl Relay {
             .collect();
         let calls = || answers.iter().map(|(_, call)| call.as_ref());
         // The answer to a cancelled call is of no known method, and may be as large as any.
-        let may_hold_files = calls().any(|call| call.is_none_or(Call::may_return_files));
+        let may_hold_files = calls().any(|call| call.is_none_or(Call::may_return_files))
+            || batch(root)
+                .any(|it| it.get("method").is_some_and(|method| method.is("notifications/tasks")));
         let is_late = root.is_object() && calls().flatten().any(|call| call.has_failed);
         match (is_late, may_hold_files) {
             (true, _) => {}
@@ -221,7 +241,12 @@ impl Relay {
     }
 
     async fn send_stowed(&self, message: &Bytes, calls: Vec<&Call>) {
-        let refusal = match self.gateway.stow(message.clone()).await {
+        let tool = calls.first().filter(|_| calls.len() == 1).and_then(|call| call.tool.as_deref());
+        let options = StowOptions {
+            keep_structured: self.tools.constrains_output(tool),
+            ..self.options.clone()
+        };
+        let refusal = match self.gateway.stow(message.clone(), options).await {
             Ok(pieces) => return self.send_client(pieces).await,
             Err(refusal) => refusal,
         };

@@ -4,7 +4,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::a2a::Content;
 use crate::budget::Meter;
-use crate::handles::{Scan, Swap};
+use crate::handles::{Scan, Search};
 use crate::json::{Base64, DataUrl, Node, quote, splice};
 use crate::policy::{Digest, Size, is_signed};
 use crate::refusal::Refusal;
@@ -13,12 +13,12 @@ use crate::refusal::Refusal;
 pub fn redact(root: Node, min_size: Size) -> Result<String, Refusal> {
     let text = redact_parts(root);
     let root = Node::parse(text.as_bytes())?;
-    let scan = Scan::new(root, min_size, &mut Meter::unlimited())?;
-    let swaps = scan
-        .files(root)
-        .into_iter()
-        .map(|file| Some(Swap { text: summary(file.content), caption: None }));
-    let text = scan.rewrite(root, swaps.collect()).unwrap_or(text);
+    let files = Scan::new(root, Search::for_files(min_size), &mut Meter::unlimited())?.files;
+    let edits = files.into_iter().map(|place| {
+        let content = place.content(root);
+        (place.range, describe(content.blocks(), content.0.len()))
+    });
+    let text = splice(root.text(), edits.collect());
     Ok(redact_queries(Node::parse(text.as_bytes())?))
 }
 

@@ -14,6 +14,7 @@ mod record;
 mod shared;
 mod signer;
 mod skipped;
+mod spelling;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -45,6 +46,7 @@ use read::BlobReader;
 pub use record::{Description, Record};
 pub use shared::SharedFile;
 pub use signer::Signer;
+pub use spelling::{Position, Spelling};
 
 pub struct Store {
     backend: Arc<Backend>,
@@ -107,9 +109,12 @@ impl Store {
         &self,
         file: Verified,
         filename: Option<String>,
+        spelling: Option<Spelling>,
         options: &StoreOptions,
     ) -> Result<Record, Refusal> {
-        let record = Record::new(FileId::random(), file.facts(), filename, options);
+        let is_embedded = spelling.is_some_and(Spelling::is_embedded);
+        let id = if is_embedded { FileId::random_embedded() } else { FileId::random() };
+        let record = Record { spelling, ..Record::new(id, file.facts(), filename, options) };
         self.write(&record, file).await?;
         Ok(record)
     }
@@ -174,6 +179,15 @@ impl Store {
     }
 
     pub async fn delete(&self, record: &Record) -> Result<(), Refusal> {
+        if let Some(id) = record.spelling.and_then(Spelling::original)
+            && let Some(original) = self.backend.get_json(&record::path(id)).await?
+        {
+            self.delete_one(&original).await?;
+        }
+        self.delete_one(record).await
+    }
+
+    async fn delete_one(&self, record: &Record) -> Result<(), Refusal> {
         self.backend.delete(&record::path(record.id)).await?;
         self.backend.delete(&record.blob).await?;
         self.quota.release(&record.blob, record.size);

@@ -42,7 +42,7 @@ pub use body::{BULK_COST, Closure, OriginBody};
 use connection::{Connection, HttpVersion, LARGE_WINDOW, Protocol, SMALL_WINDOW};
 use dial::Dialler;
 pub use dial::{is_out_of_descriptors, out_of_descriptors};
-pub use named::{agent_client, named_endpoint_client};
+pub use named::{USER_AGENT, agent_client, mcp_client, named_endpoint_client};
 use pool::{Key, Lease, Pool};
 use replay::Replay;
 use router::Routes;

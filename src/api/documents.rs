@@ -73,7 +73,8 @@ impl Context<'_> {
     }
 
     pub(super) async fn stow(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(self.operation.stow(self.operation.receive_upload(body).await?).await?))
+        let body = self.operation.receive_upload(body).await?;
+        Ok(self.swapped(self.operation.stow(body, self.query.stow.clone()).await?))
     }
 
     pub(super) async fn expand(&self, body: Upload) -> Result<Reply, Refusal> {

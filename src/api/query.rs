@@ -5,6 +5,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 
 use crate::config::{Deliver, HumanDuration};
+use crate::gateway::StowOptions;
 use crate::policy::TypeSet;
 use crate::refusal::{Code, Refusal};
 
@@ -17,13 +18,14 @@ pub struct Query {
     pub partial: bool,
     pub join: bool,
     pub encode_twice: bool,
+    pub stow: StowOptions,
 }
 
 impl Query {
     /// A parameter that is not `allowed` is an error: a misspelt `accept` would skip a check.
     pub fn parse(text: &str, allowed: &[&str]) -> Result<Self, Refusal> {
         let mut query = Self::default();
-        let mut accepted = Vec::new();
+        let (mut accepted, mut shown) = (Vec::new(), Vec::new());
         for pair in text.split('&').filter(|pair| !pair.is_empty() && !allowed.is_empty()) {
             let (name, raw) = pair.split_once('=').unwrap_or((pair, "true"));
             let invalid = |why: String| {
@@ -38,10 +40,11 @@ impl Query {
                 _ if !allowed.contains(&name) => {
                     return Err(invalid(format!("this route takes only {}", allowed.join(", "))));
                 }
-                "accept" => {
+                "accept" | "show" => {
+                    let types = if name == "show" { &mut shown } else { &mut accepted };
                     // A plus inside a type, as in image/svg+xml, is meant as itself.
                     for item in decode(raw).split(',').map(|item| item.trim_matches(['+', ' '])) {
-                        accepted.push(
+                        types.push(
                             input_mode(item)
                                 .parse()
                                 .map_err(|why| invalid(format!("{item:?} is {why}")))?,
@@ -52,6 +55,8 @@ impl Query {
                     query.retention = Some(value.parse::<HumanDuration>().map_err(invalid)?.0)
                 }
                 "deliver" => query.deliver = Some(value.parse().map_err(invalid)?),
+                "maxText" => query.stow.max_text = Some(value.parse().map_err(invalid)?),
+                "keepStructured" => query.stow.keep_structured = flag(&value).map_err(invalid)?,
                 "filename" => query.filename = Some(value),
                 "encodeTwice" => query.encode_twice = flag(&value).map_err(invalid)?,
                 "partial" => query.partial = flag(&value).map_err(invalid)?,
@@ -59,6 +64,7 @@ impl Query {
             }
         }
         query.accept = (!accepted.is_empty()).then(|| accepted.into_iter().collect());
+        query.stow.show = (!shown.is_empty()).then(|| shown.into_iter().collect());
         Ok(query)
     }
 }

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use crate::gateway::WEBHOOK_ROUTE;
+use crate::gateway::{EXPAND_ROUTE, STOW_ROUTE, WEBHOOK_ROUTE};
 use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, not_found};
 
@@ -23,6 +23,7 @@ pub enum Route {
     Get(FileId),
     Delete(FileId),
     Chunks(FileId),
+    Link(FileId),
 }
 
 type Entry = (&'static str, &'static str, fn(FileId) -> Route);
@@ -35,8 +36,8 @@ const ROUTES: &[Entry] = &[
     ("POST", "/v1/fetch", |_| Route::Fetch),
     ("POST", "/v1/ingest", |_| Route::Ingest),
     ("POST", "/v1/publish", |_| Route::Publish),
-    ("POST", "/v1/handles/stow", |_| Route::Stow),
-    ("POST", "/v1/handles/expand", |_| Route::Expand),
+    ("POST", STOW_ROUTE, |_| Route::Stow),
+    ("POST", EXPAND_ROUTE, |_| Route::Expand),
     ("POST", "/v1/uploads", |_| Route::Uploads),
     ("POST", WEBHOOK_ROUTE, |_| Route::Webhook),
     ("POST", "/v1/files", |_| Route::Put),
@@ -44,6 +45,7 @@ const ROUTES: &[Entry] = &[
     ("HEAD", "/v1/files/{id}", Route::Get),
     ("DELETE", "/v1/files/{id}", Route::Delete),
     ("POST", "/v1/files/{id}/chunks", Route::Chunks),
+    ("POST", "/v1/files/{id}/link", Route::Link),
 ];
 
 impl Route {
@@ -89,7 +91,8 @@ impl Route {
             Self::Ingest => &["accept", "deliver", "encodeTwice", "join", "partial", "retention"],
             Self::Publish => &["accept", "encodeTwice", "retention"],
             Self::Chunks(_) => &["encodeTwice"],
-            Self::Stow | Self::Uploads => &["retention"],
+            Self::Stow => &["keepStructured", "maxText", "retention", "show"],
+            Self::Uploads => &["retention"],
             Self::Put => &["filename", "retention"],
             _ => &[],
         }

@@ -107,29 +107,17 @@ async fn download(
 ) -> Result<Verified, Failure> {
     let config = &fetcher.config;
     let observer = Arc::new(Observer::new(Audience::Command, &config.log)?);
-    let audit = Audit::begin(&observer, Method::GET);
-    let client = store_flags::client(config)?;
-    audit.client(client);
-
-    let fetch = async {
-        let (download, _) = fetcher
-            .start(FetchRequest { client, ..FetchRequest::get(target, expect) }, &audit)
-            .await?;
-        let bar = progress_bar(download.length());
-        let file = download
-            .whole(|bytes| {
-                bar.set_position(bytes);
-                Ok(())
-            })
-            .await;
-        bar.finish_and_clear();
-        file
+    let request =
+        FetchRequest { client: store_flags::client(config)?, ..FetchRequest::get(target, expect) };
+    let mut bar = None;
+    let progress = |bytes, length| {
+        bar.get_or_insert_with(|| progress_bar(length)).set_position(bytes);
+        Ok(())
     };
-    let file: Result<Verified, Refusal> = fetch.await;
-    audit.end_download(file.as_ref().map(|file| file.facts().size));
-    drop(audit);
+    let file = fetcher.download(request, Audit::begin(&observer, Method::GET), progress).await;
+    bar.iter().for_each(ProgressBar::finish_and_clear);
     observer.finish();
-    Ok(file?)
+    Ok(file?.0)
 }
 
 /// The bytes are held to their record's digest too, unless the caller gave one.

@@ -1,35 +1,39 @@
 //! `fetchgate mcp`
 
+mod lifetime;
+
 use std::ffi::OsString;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::Args;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use tokio::io::BufReader;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::process::Command;
 
 use super::child::{self, Signals};
-use super::store_flags::StoreFlags;
-use super::{Done, Failure};
+use super::guard::{Guard, GuardFlags};
+use super::store_flags::{StoreFlags, local_gateway};
+use super::{Done, Failure, on_runtime};
 use crate::budget::Budget;
-use crate::config::Source;
-use crate::gateway::GatewayClient;
+use crate::config::{Config, Source};
+use crate::gateway::StowOptions;
 use crate::mcp::{Endpoint, Relay, Transport};
-use crate::observe::notice;
-use crate::upstream::{Roots, named_endpoint_client};
+use crate::observe::{Audience, Observer};
+use crate::policy::{MediaType, Size};
+use crate::upstream::{Roots, mcp_client};
 
 /// Wrap an MCP server, so that the model sees short handles instead of files
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem ~/Documents
-  fetchgate mcp --url https://mcp.example.com/mcp --header \"Authorization: Bearer $TOKEN\"")]
+  fetchgate mcp --show 'image/*' -- npx -y @modelcontextprotocol/server-filesystem ~/Documents
+  fetchgate mcp --guard --browse -- uvx mcp-server-fetch
+  fetchgate mcp --url https://mcp.example.com/mcp --header-env Authorization=MCP_AUTHORIZATION")]
 pub struct Mcp {
+    /// The server's command and its arguments
+    #[arg(required_unless_present = "url", trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+
     /// A Streamable HTTP server, in place of a command
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
@@ -38,157 +42,120 @@ pub struct Mcp {
     #[arg(long, value_name = "HEADER", requires = "url", conflicts_with = "command")]
     header: Vec<String>,
 
+    /// The same, with the value in an environment variable; may be repeated
+    #[arg(long, value_name = "NAME=VARIABLE", requires = "url", conflicts_with = "command")]
+    header_env: Vec<String>,
+
+    /// Let the model see files of this type, such as image/*, beside their handles; may be repeated
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    show: Vec<MediaType>,
+
+    /// Shorten a longer text to its start, its end and a handle, such as 20KiB
+    #[arg(long, value_name = "SIZE")]
+    max_text: Option<Size>,
+
     #[command(flatten)]
     store: StoreFlags,
 
-    /// The server's command and its arguments
-    #[arg(required_unless_present = "url", trailing_var_arg = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    /// Run the server behind a private proxy, as `fetchgate run` would, with the flags below
+    #[arg(long, conflicts_with = "url")]
+    guard: bool,
+
+    #[command(flatten)]
+    guard_flags: GuardFlags,
 }
 
 impl Mcp {
-    pub(super) async fn run(self, source: &Source) -> Result<Done, Failure> {
-        let config = Arc::new(source.load()?);
+    pub(super) fn run(self, source: Source) -> Result<Done, Failure> {
+        if self.guard_flags.need_proxy() && !self.guard {
+            return Err(Failure::Usage(
+                "the flags of `fetchgate run` apply to a server only with --guard".to_owned(),
+            ));
+        }
+        let source = self.guard_flags.apply(source);
+        let config = source.load()?;
+        on_runtime(config.limits.threads, self.relay(source, config))
+    }
+
+    async fn relay(self, source: Source, config: Config) -> Result<Done, Failure> {
         let roots = Roots::load(&config);
-        let budget = Budget::new(&config.limits);
-        let gateway = self.store.open(&config, &roots, &budget)?;
-        // MCP clients strip the environment, so this may not be the store that the user expects.
-        match &gateway {
-            GatewayClient::Daemon(daemon) => {
-                notice(format_args!("keeping files in the store of the daemon at {}", daemon.url()))
-            }
-            GatewayClient::Local { gateway, .. } => {
-                notice(format_args!("keeping files in the store at {}", config.store.location));
-                gateway.start_sweeping();
-            }
+        let (guard, local, observer) = if self.guard {
+            let guard = Guard::start(self.guard_flags.clone(), source, config)?;
+            let (local, observer) =
+                (guard.daemon.generation().gateway.clone(), guard.daemon.observer().clone());
+            (Some(guard), local, observer)
+        } else {
+            let (observer, budget) =
+                (Observer::new(Audience::Wrapper, &config.log)?, Budget::new(&config.limits));
+            (None, local_gateway(&config.into(), &roots, &budget)?, Arc::new(observer))
+        };
+        let (config, gateway) =
+            (local.config(), self.store.open_for_mcp(&local, &roots, &observer)?);
+        if guard.is_none() {
+            gateway.start_sweeping();
         }
+        let show = (!self.show.is_empty()).then(|| self.show.iter().cloned().collect());
+        let options = StowOptions { show, max_text: self.max_text, keep_structured: false };
+        let relay = |server| {
+            Relay::new(gateway, options, server, config, local.fetcher.spool.budget.clone())
+        };
         let signals = Signals::catch()?;
-        let relay = |server| Relay::new(gateway, server, &config, budget);
-        let status = match &self.url {
-            None => relay_child(&self.command, relay, signals).await?,
-            Some(url) => {
-                let endpoint = Endpoint::new(
-                    named_endpoint_client(&roots, None)?,
-                    parse_url(url)?,
-                    parse_headers(&self.header)?,
-                );
-                relay_http(relay(Transport::Http(Arc::new(endpoint))), signals).await
-            }
+
+        let status = if let Some(url) = &self.url {
+            let (url, headers) = (parse_url(url)?, self.headers()?);
+            let endpoint = Endpoint::new(
+                mcp_client(&url, config.upstream.as_ref(), &roots).await?,
+                url,
+                headers,
+            );
+            lifetime::relay_http(relay(Transport::Http(Arc::new(endpoint))), signals).await
+        } else {
+            let child = match &guard {
+                Some(guard) => guard.spawn(&self.command, |command| _ = as_server(command)).await?,
+                None => child::spawn(as_server(&mut child::command(&self.command)))?,
+            };
+            lifetime::relay_child(child, relay, signals).await?
         };
-        Ok(Done { status, observer: None })
+        if let Some(guard) = guard {
+            guard.finish().await;
+        }
+        Ok(Done { status, observer: Some(observer) })
+    }
+
+    /// No error repeats a value, which may be a key.
+    fn headers(&self) -> Result<HeaderMap, Failure> {
+        let usage = |text: &str| Failure::Usage(text.to_owned());
+        let given = self.header.iter().map(|line| {
+            line.split_once(':')
+                .and_then(header)
+                .ok_or_else(|| usage("--header takes \"Name: value\""))
+        });
+        let from_environment = self.header_env.iter().map(|pair| {
+            let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let pair = pair.split_once('=').filter(|(_, variable)| is_name(variable));
+            let (name, variable) = pair.ok_or_else(|| usage("--header-env takes NAME=VARIABLE"))?;
+            let value = std::env::var(variable).ok().filter(|value| !value.trim().is_empty());
+            let value = value.ok_or_else(|| {
+                usage(&format!("--header-env: the variable for {name} is not set"))
+            })?;
+            header((name, &value))
+                .ok_or_else(|| usage(&format!("--header-env: {name} and its value make no header")))
+        });
+        given.chain(from_environment).collect()
     }
 }
 
-async fn relay_http(relay: Arc<Relay>, mut signals: Signals) -> u8 {
-    let client = async {
-        read_client(&relay).await;
-        _ = timeout(LAST_ANSWERS, relay.settled()).await;
-    };
-    let status = tokio::select! {
-        () = client => 0,
-        signal = signals.next() => 128 + signal as u8,
-    };
-    relay.hang_up().await;
-    status
+/// A process group of its own, so that what a launcher such as npx starts is stopped with it.
+fn as_server(command: &mut Command) -> &mut Command {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0)
 }
 
-async fn relay_child(
-    words: &[OsString],
-    relay: impl FnOnce(Transport) -> Arc<Relay>,
-    mut signals: Signals,
-) -> Result<u8, Failure> {
-    // A group of its own, so that what a launcher such as npx starts is stopped with it.
-    let mut child = child::spawn(
-        child::command(words).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0),
-    )?;
-    let group = child.id().map(|id| Pid::from_raw(id as i32));
-    // An error means that the group is gone already.
-    let signal_group = |signal| group.inspect(|&group| _ = killpg(group, signal));
-    let relay = relay(Transport::child(child.stdin.take()));
-    let (reader, output) = (relay.clone(), child.stdout.take());
-    let output_end = CancellationToken::new();
-    let at_end = output_end.clone().drop_guard();
-    tokio::spawn(async move {
-        if let Some(output) = output {
-            reader.read_server(BufReader::with_capacity(BUFFER, output)).await;
-        }
-        drop(at_end);
-    });
-    let output_ended = || output_end.cancelled();
-
-    let wind_down = async {
-        tokio::select! {
-            () = read_client(&relay) => {}
-            () = output_ended() => {}
-        }
-        // The write that holds its input may be stuck.
-        _ = timeout(GRACE, relay.hang_up()).await;
-        tokio::select! {
-            _ = timeout(LAST_ANSWERS, relay.settled()) => {}
-            () = output_ended() => {}
-        }
-        sleep(OWN_EXIT).await;
-        Signal::SIGTERM
-    };
-    let stop = async {
-        let pass_signals = async {
-            loop {
-                match signals.next().await {
-                    signal @ (Signal::SIGUSR1 | Signal::SIGUSR2) => _ = signal_group(signal),
-                    signal => return signal,
-                }
-            }
-        };
-        signal_group(
-            tokio::select! { signal = wind_down => signal, signal = pass_signals => signal },
-        );
-        sleep(GRACE).await;
-        signal_group(Signal::SIGKILL);
-        std::future::pending().await
-    };
-    let status = tokio::select! { status = child.wait() => status?, never = stop => never };
-    signal_group(Signal::SIGKILL);
-
-    // What it wrote before it exited is still owed to the client.
-    tokio::select! {
-        () = output_ended() => {}
-        () = async { sleep(GRACE).await; relay.settled().await } => {}
-        () = sleep(LAST_ANSWERS) => {}
-    }
-    _ = timeout(GRACE, relay.abandon(&format!("the MCP server exited ({status})"))).await;
-    Ok(child::exit_code(status))
-}
-
-async fn read_client(relay: &Arc<Relay>) {
-    // In a task, so that it runs on the same thread as the rest of the relay.
-    _ = tokio::spawn(
-        relay.clone().read_client(BufReader::with_capacity(BUFFER, tokio::io::stdin())),
-    )
-    .await;
-}
-
-/// Neither error repeats its input, which may hold a key.
+/// The error does not repeat the URL, which may hold a key.
 fn parse_url(url: &str) -> Result<reqwest::Url, Failure> {
     let url = reqwest::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| Failure::Usage("--url takes an http or https URL".to_owned()))
 }
 
-fn parse_headers(lines: &[String]) -> Result<HeaderMap, Failure> {
-    let parse = |line: &String| {
-        let (name, value) = line.split_once(':')?;
-        Some((name.trim().parse::<HeaderName>().ok()?, value.trim().parse::<HeaderValue>().ok()?))
-    };
-    lines
-        .iter()
-        .map(parse)
-        .collect::<Option<_>>()
-        .ok_or_else(|| Failure::Usage("--header takes \"Name: value\"".to_owned()))
+fn header((name, value): (&str, &str)) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
 }
-
-const BUFFER: usize = 64 << 10;
-/// Shorter than the two seconds that MCP clients give us between their own steps.
-const GRACE: Duration = Duration::from_secs(1);
-/// How long calls in flight may take once the client has closed its end.
-const LAST_ANSWERS: Duration = Duration::from_secs(10);
-/// How long a server may take to exit by itself. A client with less patience signals us.
-const OWN_EXIT: Duration = Duration::from_secs(5);

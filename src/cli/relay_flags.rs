@@ -5,7 +5,7 @@ use clap::Args;
 use crate::config::{RelayFlag, Source, parse_base_url};
 use crate::policy::Target;
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "A2A relay")]
 pub struct RelayFlags {
     /// Take A2A requests on PORT for the agent on AGENT_PORT, and check their files. ADDR is

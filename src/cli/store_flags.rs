@@ -1,5 +1,6 @@
 //! Which store a command uses, and as whom.
 
+use std::io;
 use std::sync::Arc;
 
 use clap::Args;
@@ -11,7 +12,7 @@ use crate::config::{Config, Log, LogFormat, parse_origin};
 use crate::fetch::Fetcher;
 use crate::file::Spool;
 use crate::gateway::{Gateway, GatewayClient, Remote};
-use crate::observe::{Audience, Observer};
+use crate::observe::{Audience, Observer, notice};
 use crate::policy::Secret;
 use crate::refusal::{Code, Refusal};
 use crate::store::Store;
@@ -25,31 +26,65 @@ pub struct StoreFlags {
 }
 
 impl StoreFlags {
+    /// For a command that only passes one file, and keeps no log.
     pub fn open(
         &self,
         config: &Arc<Config>,
         roots: &Roots,
         budget: &Budget,
     ) -> Result<GatewayClient, Failure> {
-        if let Some(url) = self.daemon.as_deref().filter(|url| !url.is_empty()) {
-            let url = parse_origin(url)
-                .map_err(|why| Failure::Usage(format!("--daemon or {URL_VARIABLE}: {why}")))?;
-            return Ok(GatewayClient::Daemon(Remote::new(
-                url,
-                token(),
-                config.clone(),
-                roots,
-                budget.clone(),
-            )?));
-        }
-        let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, budget))?;
         let no_log = Log { format: LogFormat::Auto, file: None };
-        Ok(GatewayClient::Local {
-            gateway: Gateway::new(fetcher, Store::new(config, roots, budget)?),
-            client: client(config)?.map(str::to_owned),
-            observer: Arc::new(Observer::new(Audience::Command, &no_log)?),
-        })
+        let observer = Arc::new(Observer::new(Audience::Command, &no_log)?);
+        self.choose(config, roots, budget, &observer, || local_gateway(config, roots, budget))
     }
+
+    /// For an MCP server or relay. Its client strips the environment, so this may not be the store
+    /// that the user expects, and it says which.
+    pub fn open_for_mcp(
+        &self,
+        gateway: &Gateway,
+        roots: &Roots,
+        observer: &Arc<Observer>,
+    ) -> Result<GatewayClient, Failure> {
+        let (config, budget) = (gateway.config(), &gateway.fetcher.spool.budget);
+        let chosen = self.choose(config, roots, budget, observer, || Ok(gateway.clone()))?;
+        match &chosen {
+            GatewayClient::Daemon(daemon) => {
+                notice(format_args!("keeping files in the store of the daemon at {}", daemon.url()))
+            }
+            GatewayClient::Local { .. } => {
+                notice(format_args!("keeping files in the store at {}", config.store.location))
+            }
+        }
+        Ok(chosen)
+    }
+
+    fn choose(
+        &self,
+        config: &Arc<Config>,
+        roots: &Roots,
+        budget: &Budget,
+        observer: &Arc<Observer>,
+        local: impl FnOnce() -> io::Result<Gateway>,
+    ) -> Result<GatewayClient, Failure> {
+        let Some(url) = self.daemon.as_deref().filter(|url| !url.is_empty()) else {
+            let client = client(config)?.map(str::to_owned);
+            return Ok(GatewayClient::Local {
+                gateway: local()?,
+                client,
+                observer: observer.clone(),
+            });
+        };
+        let url = parse_origin(url)
+            .map_err(|why| Failure::Usage(format!("--daemon or {URL_VARIABLE}: {why}")))?;
+        Ok(GatewayClient::Daemon(Remote::new(url, token(), config.clone(), roots, budget.clone())?))
+    }
+}
+
+/// It touches nothing until it is used.
+pub fn local_gateway(config: &Arc<Config>, roots: &Roots, budget: &Budget) -> io::Result<Gateway> {
+    let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, budget))?;
+    Ok(Gateway::new(fetcher, Store::new(config, roots, budget)?))
 }
 
 /// The client whose token is in the environment. With none, a command is anonymous: whoever can

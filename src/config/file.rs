@@ -145,6 +145,8 @@ tables! {
     Handles {
         min_size: Option<Text<Size>>,
         keep_types: Vec<Text<MediaType>>,
+        show_types: Vec<Text<MediaType>>,
+        max_text: Option<Text<Size>>,
     }
     Log {
         format: Option<Text<LogFormat>>,

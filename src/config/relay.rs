@@ -20,7 +20,7 @@ pub struct Relay {
 }
 
 /// `--a2a [ADDR:]PORT:AGENT_PORT`
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RelayFlag {
     pub listen: SocketAddr,
     agent_port: u16,

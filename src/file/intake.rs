@@ -8,6 +8,7 @@ use futures_util::stream::BoxStream;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::disk::BLOCK;
 use super::{Checks, Facts, Held, Inspector, Spool};
 use crate::http::Payload;
 use crate::refusal::Refusal;
@@ -31,6 +32,14 @@ impl Intake {
     pub async fn push(&mut self, block: &[u8]) -> Result<(), Refusal> {
         self.inspector.feed(block)?;
         self.held.push(block).await
+    }
+
+    /// For bytes of any length.
+    pub async fn push_all(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        for block in bytes.chunks(BLOCK) {
+            self.push(block).await?;
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Verified, Refusal> {

@@ -9,8 +9,8 @@ use super::{assert_json, tree_of};
 use crate::a2a::{Content, Document};
 use crate::budget::Meter;
 use crate::config::{A2a, Deliver, Outbound};
-use crate::handles::{Scan, Swap};
-use crate::json::{Base64, DataUrl, DataUrlHeader, Node, Object, quote};
+use crate::handles::{Reference, Scan, Search};
+use crate::json::{Base64, DataUrl, DataUrlHeader, Node, Object, quote, splice};
 use crate::policy::Size;
 use crate::redact::redact;
 use crate::store::FileId;
@@ -80,21 +80,28 @@ fn reads_alike_in_pieces(string: Node) {
 }
 
 fn files_are_swapped(root: Node) {
-    let scan = Scan::new(root, MIN_FILE, &mut Meter::unlimited()).unwrap();
-    let count = scan.files(root).len();
-    let handle = FileId::parse(&"a".repeat(25)).unwrap().handle();
-    assert_eq!(scan.rewrite(root, (0..count).map(|_| None).collect()), None);
-    for caption in [None, Some("a \"caption\"".to_owned())] {
-        let swap = || Some(Swap { text: handle.clone(), caption: caption.clone() });
-        let swapped = scan.rewrite(root, (0..count).map(|_| swap()).collect());
-        assert_eq!(swapped.is_some(), count > 0);
-        let Some(swapped) = swapped else { continue };
-        let swapped = Node::parse(swapped.as_bytes()).unwrap();
-        assert!(
-            Scan::new(swapped, MIN_FILE, &mut Meter::unlimited()).unwrap().is_empty(),
-            "a file is left in {}",
-            swapped.text()
-        );
+    let scan =
+        |root| Scan::new(root, Search::for_files(MIN_FILE), &mut Meter::unlimited()).unwrap().files;
+    let (files, handle) =
+        (scan(root), FileId::parse(&format!("emb{}", "a".repeat(22))).unwrap().handle());
+    assert!(files.is_sorted_by(|before, after| before.range.end <= after.range.start));
+    let in_place = splice(
+        root.text(),
+        files.iter().map(|place| (place.range.clone(), handle.clone())).collect(),
+    );
+    let references =
+        Reference::all_in(Node::parse(in_place.as_bytes()).unwrap(), &mut Meter::unlimited())
+            .unwrap();
+    assert!(references.len() >= files.len(), "a handle is not found in {in_place}");
+    for block in files.iter().filter_map(|place| place.block.as_ref()) {
+        assert_json(&splice(
+            root.text(),
+            Vec::from_iter(block.replaced(root, &handle, "a \"caption\"")),
+        ));
+        assert_json(&splice(
+            root.text(),
+            block.shown(root, &"a/b".parse().unwrap(), &handle, "a \"caption\""),
+        ));
     }
 }
 

@@ -11,7 +11,6 @@ use crate::budget::{Category, Holder};
 use crate::fetch::FetchRequest;
 use crate::file::{Checks, Facts, Intake, Verified};
 use crate::json::{DataUrl, Node};
-use crate::observe::Audit;
 use crate::policy::{Expectation, Size, Target};
 use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Links, Record, not_found};
@@ -184,12 +183,7 @@ impl Operation {
         declared: Declared,
     ) -> Result<(Verified, Option<String>), Refusal> {
         let this = self.clone();
-        let download = async move {
-            let audit = this.audit.download();
-            let file = this.download_here(target, declared.expect, &audit).await;
-            audit.end_download(file.as_ref().map(|(file, _)| file.facts().size));
-            file
-        };
+        let download = async move { this.download_here(target, declared.expect).await };
         let stopped = |_| Refusal::new(Code::Overloaded, "the download was stopped");
         AbortOnDropHandle::new(tokio::spawn(download.in_current_span())).await.map_err(stopped)?
     }
@@ -198,7 +192,6 @@ impl Operation {
         &self,
         target: Target,
         expect: Expectation,
-        audit: &Audit,
     ) -> Result<(Verified, Option<String>), Refusal> {
         let is_parked = matches!(self.caller.role, Role::Stranger { .. });
         let ordered = || self.budget().memory(Category::OrderedTransfer, Holder::NONE);
@@ -211,10 +204,10 @@ impl Operation {
             authorization: self.caller.authorization.clone(),
             ..FetchRequest::get(target, expect)
         };
-        let (download, filename) = self.gateway.fetcher.start(request, audit).await?;
         let mut arriving = self.arriving();
-        arriving.reach(download.length().unwrap_or_default())?;
-        Ok((download.whole(|size| arriving.reach(size)).await?, filename))
+        let progress =
+            |size: u64, length: Option<u64>| arriving.reach(size.max(length.unwrap_or_default()));
+        self.gateway.fetcher.download(request, self.audit.part(Method::GET), progress).await
     }
 }
 

@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Method;
+use http::{Method, Uri};
 
-use super::{Caller, Gateway, NewFile, Operation, Remote};
+use super::{
+    Caller, EXPAND_ROUTE, Gateway, Link, NewFile, Operation, Remote, STOW_ROUTE, StowOptions,
+};
+use crate::file::Verified;
 use crate::json::to_json;
 use crate::observe::{Audit, Observer};
-use crate::policy::Expectation;
+use crate::policy::{Expectation, Target};
 use crate::refusal::Refusal;
-use crate::store::FileId;
+use crate::store::{FileId, Record};
 
 pub enum GatewayClient {
     Local { gateway: Gateway, client: Option<String>, observer: Arc<Observer> },
@@ -19,6 +22,13 @@ pub enum GatewayClient {
 }
 
 impl GatewayClient {
+    /// A daemon sweeps its own store.
+    pub fn start_sweeping(&self) {
+        if let Self::Local { gateway, .. } = self {
+            gateway.start_sweeping();
+        }
+    }
+
     /// The new file's record, as a line of JSON.
     pub async fn put(
         &self,
@@ -53,11 +63,31 @@ impl GatewayClient {
         }
     }
 
-    /// The message in pieces, with handles in place of its files.
-    pub async fn stow(&self, message: Bytes) -> Result<Vec<Bytes>, Refusal> {
+    /// Stores a file that has passed its own rule's checks.
+    pub async fn keep(&self, file: Verified, filename: Option<String>) -> Result<FileId, Refusal> {
+        let filename = filename.filter(|name| name.len() <= Record::MAX_FILENAME);
         match self.begin(None)? {
-            Place::Here(operation) => operation.load(operation.stow(message).await?.0).await,
-            Place::Daemon(daemon) => Ok(vec![daemon.stow(message).await?]),
+            Place::Here(operation) => Ok(operation.put_verified(file, filename).await?.id),
+            Place::Daemon(daemon) => daemon.keep(file, filename).await,
+        }
+    }
+
+    pub async fn link(&self, id: FileId) -> Result<Link, Refusal> {
+        match self.begin(None)? {
+            Place::Here(operation) => operation.link(id).await,
+            Place::Daemon(daemon) => daemon.link(id).await,
+        }
+    }
+
+    /// The message in pieces, with handles in place of its files.
+    pub async fn stow(&self, message: Bytes, options: StowOptions) -> Result<Vec<Bytes>, Refusal> {
+        match self.begin(None)? {
+            Place::Here(operation) => {
+                let (output, records) = operation.stow(message, options).await?;
+                records.iter().for_each(|record| log_swap(&operation, STOW_ROUTE, record));
+                operation.load(output).await
+            }
+            Place::Daemon(daemon) => Ok(vec![daemon.stow(message, options).await?]),
         }
     }
 
@@ -65,7 +95,11 @@ impl GatewayClient {
     /// piece is sent on, since half a line cannot be taken back.
     pub async fn expand(&self, arguments: Bytes) -> Result<Vec<Bytes>, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => operation.load(operation.expand(arguments).await?.0).await,
+            Place::Here(operation) => {
+                let (output, records) = operation.expand(arguments).await?;
+                records.iter().for_each(|record| log_swap(&operation, EXPAND_ROUTE, record));
+                operation.load(output).await
+            }
             Place::Daemon(daemon) => Ok(vec![daemon.expand(arguments).await?]),
         }
     }
@@ -73,7 +107,7 @@ impl GatewayClient {
     fn begin(&self, retention: Option<Duration>) -> Result<Place<'_>, Refusal> {
         match self {
             Self::Local { gateway, client, observer } => {
-                // A command reports its own result, and writes no audit line for the store.
+                // A command reports its own result. Only its swaps get audit lines.
                 let audit = Audit::begin(observer, Method::POST);
                 audit.skip();
                 let caller = Caller { client: client.clone(), retention, ..Caller::default() };
@@ -82,6 +116,17 @@ impl GatewayClient {
             Self::Daemon(daemon) => Ok(Place::Daemon(daemon)),
         }
     }
+}
+
+/// A line under the route that a daemon would have served.
+fn log_swap(operation: &Operation, route: &'static str, record: &Record) {
+    let audit = operation.audit.part(Method::POST);
+    if let Ok(target) = Target::within(operation.config().listen.url(), &Uri::from_static(route)) {
+        audit.route(&target);
+    }
+    audit.client(operation.client());
+    audit.file(record.sha256, &record.media_type);
+    audit.end_download(Ok(record.size));
 }
 
 enum Place<'a> {

@@ -1,12 +1,15 @@
 //! Puts files back in place of their handles.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 
 use super::Operation;
-use crate::handles::Reference;
-use crate::json::{Node, quote};
+use crate::budget::Meter;
+use crate::handles::{Form, Reference, TextForm, WholeReference};
+use crate::json::{Node, escape};
 use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Inline, Output, Record, not_found};
 
@@ -16,37 +19,41 @@ impl Operation {
     }
 
     async fn expand_handles(&self, body: &Bytes) -> Result<(Output, Vec<Arc<Record>>), Refusal> {
-        let (root, mut meter, mut strings) = (Node::parse(body)?, self.meter(), Vec::new());
-        root.try_walk(&mut |_, node| {
-            if let Some(text) = Reference::text_of(node) {
-                meter.count_edit()?;
-                strings.push((node, text));
-            }
-            meter.consume(node.text().len())
-        })?;
+        let (root, mut meter) = (Node::parse(body)?, self.meter());
         let (mut edits, mut records): (_, Vec<Arc<Record>>) = (Vec::new(), Vec::new());
-        for (node, text) in strings {
-            let Some(Reference { data_url, handle }) = Reference::parse(&text) else { continue };
-            let id = FileId::from_handle(handle);
-            let record = match records.iter().find(|record| Some(record.id) == id) {
-                Some(record) => record.clone(),
-                None => {
-                    self.check_count(records.len() + 1)?;
-                    let record = Arc::new(self.find_handle(id, handle).await?);
-                    records.push(record.clone());
-                    record
+        let mut texts: HashMap<_, Bytes> = HashMap::new();
+        for reference in Reference::all_in(root, &mut meter)? {
+            let id = FileId::from_handle(&reference.handle);
+            let known = records.iter().find(|record| Some(record.id) == id).cloned();
+            let record = match known.clone() {
+                Some(record) => record,
+                None => Arc::new(self.find_handle(id, &reference.handle).await?),
+            };
+            let whole = reference.whole_for(&record, root);
+            let content = match Form::of(&record, reference.position, whole.is_some()) {
+                None => continue,
+                Some(Form::Base64) => Output::default().file(Inline::stored(record.clone(), false)),
+                Some(Form::Text(id, form)) => {
+                    Output::default().text(match texts.get(&(id, form)) {
+                        Some(text) => text.clone(),
+                        None => {
+                            let text =
+                                self.read_text(id, form, &reference.handle, &mut meter).await?;
+                            texts.entry((id, form)).or_insert(text).clone()
+                        }
+                    })
                 }
             };
-            let mut opening = quote(&match data_url {
-                Some(header) if header.stated_type().is_empty() => {
-                    format!("data:{};base64,", record.media_type)
+            edits.push(match whole {
+                Some(string) => {
+                    (string.content_in(root), Output::from(header(string, &record)).then(content))
                 }
-                Some(header) => header.text.to_owned(),
-                None => String::new(),
+                None => (reference.range, content),
             });
-            opening.pop();
-            let file = Inline::stored(record, false);
-            edits.push((node.range_in(root), Output::from(opening).file(file).text("\"")));
+            if known.is_none() {
+                self.check_count(records.len() + 1)?;
+                records.push(record);
+            }
         }
         let output = Output::spliced(&body.slice_ref(root.text().as_bytes()), edits, meter);
         let output = output.within(self.config().limits.json_body)?;
@@ -56,21 +63,53 @@ impl Operation {
         Ok((output, records))
     }
 
-    /// The refusal is read by a model, so it says what a model can do.
+    async fn read_text(
+        &self,
+        id: FileId,
+        form: TextForm,
+        handle: &str,
+        meter: &mut Meter,
+    ) -> Result<Bytes, Refusal> {
+        let record = self.find_handle(Some(id), handle).await?;
+        meter.allocate(record.size as usize)?;
+        let mut stored = Vec::with_capacity(record.size as usize);
+        let mut blocks = self.store().read(&record, 0..record.size).await?;
+        while let Some(block) = blocks.try_next().await? {
+            stored.extend_from_slice(&block);
+        }
+        let text = form.write(&stored, |size| meter.allocate(size))?;
+        meter.free(stored.len());
+        Ok(text.into())
+    }
+
     async fn find_handle(&self, id: Option<FileId>, handle: &str) -> Result<Record, Refusal> {
         let found = match id {
             Some(id) => self.store().find(id, self.client()).await,
             None => Err(not_found()),
         };
         found.map_err(|refusal| match refusal.code {
-            Code::NotFound => {
-                let message = format!("the file handle {handle} is unknown or has expired");
-                Refusal::new(Code::NotFound, message).hint(
-                    "Call the tool that returned the file again, \
-                     and pass its new handle exactly as given.",
-                )
-            }
+            Code::NotFound => unknown_handle(handle),
             _ => refusal,
         })
     }
+}
+
+/// The start of `string`, if that is a data URL. One that names no type gets the file's.
+fn header(string: Node, record: &Record) -> String {
+    let text = string.as_str().unwrap_or_default();
+    match WholeReference::parse(&text).and_then(|whole| whole.data_url) {
+        Some(header) if header.stated_type().is_empty() => {
+            format!("data:{};base64,", record.media_type)
+        }
+        Some(header) => escape(header.text),
+        None => String::new(),
+    }
+}
+
+/// A model reads this, so it says what a model can do.
+pub fn unknown_handle(handle: &str) -> Refusal {
+    Refusal::new(Code::NotFound, format!("the file handle {handle:.48} is unknown or has expired"))
+        .hint(
+            "Call the tool that returned the file again, and pass its new handle exactly as given.",
+        )
 }

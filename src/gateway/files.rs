@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::Operation;
 use crate::a2a::Chunking;
@@ -10,7 +12,7 @@ use crate::file::{Checks, Intake, Spool, Verified};
 use crate::http::Blocks;
 use crate::policy::{Expectation, Label};
 use crate::refusal::{Code, Refusal};
-use crate::store::{FileId, Record};
+use crate::store::{FileId, Links, Record};
 
 /// A file on its way in, and what its sender says about it.
 pub struct NewFile {
@@ -21,10 +23,25 @@ pub struct NewFile {
     pub expect: Expectation,
 }
 
+/// A signed link to a stored file.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    pub url: String,
+    pub expires_at: Timestamp,
+}
+
 impl Operation {
     pub async fn put(&self, file: NewFile, filename: Option<String>) -> Result<Record, Refusal> {
         let filename = Record::check_filename(filename)?;
-        let file = self.receive(file, self.spool()).await?;
+        self.put_verified(self.receive(file, self.spool()).await?, filename).await
+    }
+
+    pub(super) async fn put_verified(
+        &self,
+        file: Verified,
+        filename: Option<String>,
+    ) -> Result<Record, Refusal> {
         let batch = self.batch();
         let stored = batch.put(file, filename).await;
         batch.settle(stored).await
@@ -33,6 +50,12 @@ impl Operation {
     /// One of the caller's files.
     pub async fn find(&self, id: FileId) -> Result<Record, Refusal> {
         self.store().find(id, self.client()).await
+    }
+
+    pub async fn link(&self, id: FileId) -> Result<Link, Refusal> {
+        let (record, links) =
+            (self.find(id).await?, Links::new(self.config(), self.store()).await?);
+        Ok(Link { url: links.to(&record), expires_at: record.expires_at })
     }
 
     /// A range of a file that has to meet `expect`.

@@ -10,15 +10,17 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Response};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
-use super::NewFile;
+use super::{EXPAND_ROUTE, Link, NewFile, STOW_ROUTE, StowOptions};
 use crate::budget::{Budget, Buffer, Category, Holder, Meter};
 use crate::config::{Config, HumanDuration};
-use crate::handles::Scan;
+use crate::file::Verified;
+use crate::handles::{Reference, Scan, Search};
 use crate::json::Node;
-use crate::policy::{Digest, Expectation, Label, Origin, Secret, Size};
+use crate::policy::{Digest, Expectation, Label, Origin, Secret, Size, TypeSet};
 use crate::refusal::{Code, Refusal, root_cause};
 use crate::store::FileId;
 use crate::upstream::{Roots, named_endpoint_client};
@@ -79,25 +81,79 @@ impl Remote {
         })
     }
 
-    pub(super) async fn stow(&self, message: Bytes) -> Result<Bytes, Refusal> {
-        // Most messages hold no file under any `min_size`, and pass even while the daemon is down.
+    pub(super) async fn keep(
+        &self,
+        file: Verified,
+        filename: Option<String>,
+    ) -> Result<FileId, Refusal> {
+        #[derive(Deserialize)]
+        struct Stored {
+            id: FileId,
+        }
+
+        let (length, label) = (Some(file.facts().size), file.facts().content_type.clone());
+        let content = file.into_content().into_blocks();
+        let record = self
+            .put(NewFile { content, length, label, expect: Expectation::default() }, filename, None)
+            .await?;
+        self.parse(&record).map(|Stored { id }| id)
+    }
+
+    pub(super) async fn link(&self, id: FileId) -> Result<Link, Refusal> {
+        let response =
+            self.send(self.request(Method::POST, &format!("/v1/files/{id}/link"))).await?;
+        self.parse(&response.bytes().await.map_err(|error| self.unavailable(&error))?)
+    }
+
+    pub(super) async fn stow(
+        &self,
+        message: Bytes,
+        options: StowOptions,
+    ) -> Result<Bytes, Refusal> {
+        // The daemon's settings are not known here, so this looks for what any settings would take.
+        let search =
+            Search { min_size: Size(1), max_text: Some(Size(0)), ..options.search(&self.config) };
         let (json, mut meter) = (message.clone(), Meter::new(&self.config, &self.budget));
-        let scan = async move {
-            Scan::new(Node::parse(&json)?, Size(1), &mut meter).map(|scan| scan.is_empty())
-        };
-        match self.budget.pool.offload_if_large(message.len(), scan).await {
-            Ok(true) => Ok(message),
-            _ => self.rewrite("/v1/handles/stow", message).await,
+        let scan = async move { Scan::new(Node::parse(&json)?, search, &mut meter) };
+        let scan = self.budget.pool.offload_if_large(message.len(), scan).await.ok();
+        if scan.as_ref().is_some_and(|scan| scan.files.is_empty() && scan.texts.is_empty()) {
+            return Ok(message);
+        }
+        let shown =
+            options.show.iter().flat_map(TypeSet::iter).map(|shown| ("show", shown.to_string()));
+        let max_text = options.max_text.map(|size| ("maxText", size.0.to_string()));
+        let keep_structured =
+            options.keep_structured.then(|| ("keepStructured", "true".to_owned()));
+        let query = Serializer::new(String::new())
+            .extend_pairs(shown.chain(max_text).chain(keep_structured))
+            .finish();
+        match self.rewrite(STOW_ROUTE, &query, message.clone()).await {
+            // A text passes even while the daemon is down.
+            Err(_) if scan.is_some_and(|scan| scan.files.iter().all(|place| place.is_in_text)) => {
+                Ok(message)
+            }
+            stowed => stowed,
         }
     }
 
     pub(super) async fn expand(&self, arguments: Bytes) -> Result<Bytes, Refusal> {
-        self.rewrite("/v1/handles/expand", arguments).await
+        let (json, mut meter) = (arguments.clone(), Meter::new(&self.config, &self.budget));
+        let references = async move { Reference::all_in(Node::parse(&json)?, &mut meter) };
+        match self.budget.pool.offload_if_large(arguments.len(), references).await {
+            Ok(references) if references.is_empty() => Ok(arguments),
+            _ => self.rewrite(EXPAND_ROUTE, "", arguments).await,
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, Refusal> {
+        serde_json::from_slice(answer).map_err(|error| self.unavailable(&error))
     }
 
     /// Posts `json` to a route that answers with a document, and returns that document.
-    async fn rewrite(&self, route: &str, json: Bytes) -> Result<Bytes, Refusal> {
-        let request = self.request(Method::POST, route).header(CONTENT_TYPE, "application/json");
+    async fn rewrite(&self, route: &str, query: &str, json: Bytes) -> Result<Bytes, Refusal> {
+        let request = self
+            .request(Method::POST, &format!("{route}?{query}"))
+            .header(CONTENT_TYPE, "application/json");
         let mut response = self.send(request.body(json)).await?;
         let malformed = || self.unavailable(&io::Error::other("its answer holds no document"));
         let length = response.content_length().ok_or_else(malformed)? as usize;

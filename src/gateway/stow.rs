@@ -1,85 +1,268 @@
-//! Stores the files in any JSON, and puts handles in their place.
+//! Stores the files and long texts in any JSON, and puts handles in their place.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 
 use super::Operation;
 use crate::budget::Meter;
-use crate::file::{Checks, Intake};
-use crate::handles::{Scan, Swap};
-use crate::json::Node;
-use crate::policy::Digest;
-use crate::refusal::Refusal;
-use crate::store::{Batch, Output, Record};
+use crate::config::Config;
+use crate::file::{Checks, Intake, Verified};
+use crate::handles::{Place, Scan, Search, Shortened, Written};
+use crate::json::{Edit, Node, quote, unescaped};
+use crate::policy::{Digest, Expectation, Label, MediaType, Size, TypeSet};
+use crate::refusal::{Code, Refusal};
+use crate::store::{Batch, Output, Position, Record, Spelling};
+
+/// What a caller asks for, over what `[handles]` says.
+#[derive(Clone, Default)]
+pub struct StowOptions {
+    pub show: Option<TypeSet>,
+    pub max_text: Option<Size>,
+    /// Leaves the long strings in `structuredContent`, whose schema would not take shorter ones.
+    pub keep_structured: bool,
+}
+
+struct Stowing<'a> {
+    operation: &'a Operation,
+    root: Node<'a>,
+    show: &'a TypeSet,
+    batch: &'a Batch,
+    meter: &'a mut Meter,
+    /// Each with the digest of its original characters, if those were kept.
+    stored: Vec<(Record, Option<Digest>)>,
+    edits: Vec<Edit>,
+}
+
+impl StowOptions {
+    pub(super) fn search(&self, config: &Config) -> Search {
+        Search {
+            min_size: config.handles.min_size,
+            max_files: config.limits.files_per_document,
+            max_text: self.max_text.or(config.handles.max_text),
+            shortens_structured: !self.keep_structured,
+            spares_client_data: true,
+        }
+    }
+}
 
 impl Operation {
-    pub async fn stow(&self, body: Bytes) -> Result<(Output, Vec<Record>), Refusal> {
-        self.work_on(body, async |this, body| {
+    pub async fn stow(
+        &self,
+        body: Bytes,
+        options: StowOptions,
+    ) -> Result<(Output, Vec<Record>), Refusal> {
+        self.work_on(body, async move |this, body| {
             let (root, mut meter, batch) = (Node::parse(&body)?, this.meter(), this.batch());
-            let scan = Scan::new(root, this.config().handles.min_size, &mut meter)?;
-            let stowed = this.store_files(&scan, root, &batch, &mut meter).await;
-            let (swaps, records) = batch.settle(stowed).await?;
-            let edits = scan.edits(root, &mut swaps.into_iter());
-            let edits =
-                edits.into_iter().map(|(range, text)| (range, Output::from(text))).collect();
+            let search = options.search(this.config());
+            let scan = Scan::new(root, search, &mut meter)?;
+            let stowing = Stowing {
+                operation: &this,
+                root,
+                show: options.show.as_ref().unwrap_or(&this.config().handles.show_types),
+                batch: &batch,
+                meter: &mut meter,
+                stored: Vec::new(),
+                edits: Vec::new(),
+            };
+            let stowed = stowing.run(scan, search.max_text.unwrap_or(Size(u64::MAX))).await;
+            let (edits, records) = batch.settle(stowed).await?;
+            let edits = edits.into_iter().map(|(range, text)| (range, text.into())).collect();
             Ok((Output::spliced(&body.slice_ref(root.text().as_bytes()), edits, meter), records))
         })
         .await
     }
+}
 
-    async fn store_files(
-        &self,
-        scan: &Scan,
-        root: Node<'_>,
-        batch: &Batch,
-        meter: &mut Meter,
-    ) -> Result<(Vec<Option<Swap>>, Vec<Record>), Refusal> {
-        let mut files: Vec<_> = scan.files(root).into_iter().enumerate().collect();
-        let mut swaps: Vec<Option<Swap>> = files.iter().map(|_| None).collect();
-        // Of several copies, one that states its type is the one to store.
-        files.sort_by_key(|(_, file)| file.label.media_type.is_generic());
-        let mut seen: HashMap<Digest, Option<usize>> = HashMap::new();
-        let mut records: Vec<Record> = Vec::new();
-        for (index, found) in files {
-            // A tool's result is only passing through, so `types` does not apply.
-            let checks = Checks {
-                label: found.label,
-                applies_types: false,
-                ..Checks::new(self.config().policy.fallback().clone(), None)
-            };
-            checks.within_limit(found.content.size(), true)?;
-            let mut intake = Intake::new(checks, self.spool());
-            for block in found.content.blocks() {
-                intake.push(&block?).await?;
+impl Stowing<'_> {
+    async fn run(
+        mut self,
+        scan: Scan,
+        max_text: Size,
+    ) -> Result<(Vec<Edit>, Vec<Record>), Refusal> {
+        let Scan { files, texts } = scan;
+        let is_in_long_text = |place: &Place| {
+            let at = texts.partition_point(|text| text.end <= place.range.start);
+            texts.get(at).is_some_and(|text| text.contains(&place.range.start))
+        };
+        let (mut in_long_texts, files): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(is_in_long_text);
+        self.swap_all(files).await?;
+        for text in texts {
+            let later = in_long_texts
+                .split_off(in_long_texts.partition_point(|place| place.range.start < text.end));
+            let inside = std::mem::replace(&mut in_long_texts, later);
+            if let Err(refusal) = self.shorten(text, max_text).await {
+                self.operation.audit.warn(&refusal);
+                self.swap_all(inside).await?;
             }
-            meter.consume(found.content.string.text().len())?;
-            let file = intake.finish()?;
-            let (sha256, is_kept) = (
-                file.facts().sha256,
-                self.config().handles.keep_types.contains(&file.facts().content_type.media_type),
-            );
-            let stored = match seen.get(&sha256) {
-                Some(&stored) => stored,
-                None if is_kept => None,
-                None => {
-                    self.check_count(records.len() + 1)?;
-                    records.push(meter.pause(self.keep(file, None, batch)).await?);
-                    Some(records.len() - 1)
-                }
-            };
-            seen.insert(sha256, stored);
-            swaps[index] = stored.map(|at| swap(&records[at]));
         }
-        Ok((swaps, records))
+        Ok((self.edits, self.stored.into_iter().map(|(record, _)| record).collect()))
+    }
+
+    async fn swap_all(&mut self, mut files: Vec<Place>) -> Result<(), Refusal> {
+        // The first copy is the one stored, so it has to be one whose place in a text matters.
+        files.sort_by_key(|place| place.position == Position::Whole);
+        let labelled = files.iter().filter(|place| !place.label.media_type.is_generic());
+        let labels: HashMap<_, _> = labelled
+            .map(|place| (fingerprint(place.content(self.root)), place.label.clone()))
+            .collect();
+        let required = files.iter().filter(|place| !place.is_in_text).count();
+        for place in files {
+            let label = labels.get(&fingerprint(place.content(self.root)));
+            let label =
+                label.filter(|_| place.label.media_type.is_generic()).unwrap_or(&place.label);
+            let reserved = if place.is_in_text { required } else { 0 };
+            match self.swap(&place, label.clone(), reserved).await {
+                // It is what the server sent, and its client may make more of it than we can.
+                Err(refusal) if refusal.code == Code::InvalidBase64 => {}
+                Err(refusal) if place.is_in_text => self.operation.audit.warn(&refusal),
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `reserved` is how many files have to find room after this one.
+    async fn swap(&mut self, place: &Place, label: Label, reserved: usize) -> Result<(), Refusal> {
+        let (root, content) = (self.root, place.content(self.root));
+        let checks = self.checks(label);
+        checks.within_limit(content.size(), true)?;
+        let mut intake = Intake::new(checks, self.operation.spool());
+        for block in content.blocks() {
+            intake.push(&block?).await?;
+        }
+        self.meter.consume(content.0.len())?;
+        let file = intake.finish()?;
+        let (media_type, size) = (file.facts().content_type.media_type.clone(), file.facts().size);
+        let is_shown = self.show.contains(&media_type);
+        if !is_shown && self.operation.config().handles.keep_types.contains(&media_type) {
+            return Ok(());
+        }
+        let (handle, caption) =
+            (self.record_for(file, place, reserved).await?.id.handle(), caption(&media_type, size));
+        match &place.block {
+            Some(block) if is_shown && block.can_show(&media_type) => {
+                self.edits.extend(block.shown(root, &media_type, &handle, &caption));
+            }
+            block => {
+                let replaced =
+                    block.as_ref().and_then(|block| block.replaced(root, &handle, &caption));
+                self.edits.push(replaced.unwrap_or((place.range.clone(), handle)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies of a file share a record, if each of them can be put back from it.
+    async fn record_for(
+        &mut self,
+        file: Verified,
+        place: &Place,
+        reserved: usize,
+    ) -> Result<Record, Refusal> {
+        let Place { position, is_recognised, .. } = *place;
+        let (content, sha256) = (place.content(self.root), file.facts().sha256);
+        let comes_back_standard = is_recognised && position == Position::Whole;
+        let original = match comes_back_standard || content.is_standard() {
+            true => None,
+            false => Some(self.hold_characters(content).await?),
+        };
+        let digest = original.as_ref().map(|original| original.facts().sha256);
+        let serves = |(record, stored): &&(Record, Option<Digest>)| match record.spelling {
+            Some(Spelling::Base64 { is_recognised: true, .. }) if comes_back_standard => true,
+            Some(
+                spelling @ Spelling::Base64 {
+                    position: from, is_recognised: was_recognised, ..
+                },
+            ) => {
+                let is_plain_token = !was_recognised && !is_recognised && !content.0.contains('\\');
+                let can_move = spelling.is_embedded() && (digest.is_none() || is_plain_token);
+                *stored == digest && (from == position || can_move)
+            }
+            _ => false,
+        };
+        if let Some((record, _)) =
+            self.stored.iter().filter(|(record, _)| record.sha256 == sha256).find(serves)
+        {
+            return Ok(record.clone());
+        }
+        self.operation.check_count(self.stored.len() + 1 + reserved)?;
+        let original = match original {
+            Some(original) => {
+                Some(self.meter.pause(self.operation.keep(original, None, self.batch)).await?.id)
+            }
+            None => None,
+        };
+        self.store(file, Spelling::Base64 { position, is_recognised, original }, digest).await
+    }
+
+    /// The characters as the model would have seen them.
+    async fn hold_characters(&self, content: Written<'_>) -> Result<Verified, Refusal> {
+        let mut intake =
+            Intake::new(Checks::of_caller(Expectation::default()), self.operation.spool());
+        for piece in unescaped(content.0) {
+            intake.push_all(piece.as_bytes()).await?;
+        }
+        intake.finish()
+    }
+
+    async fn shorten(&mut self, string: Range<usize>, max_text: Size) -> Result<(), Refusal> {
+        self.meter.allocate(string.len())?;
+        // Unlike our own reader, this refuses a lone surrogate, which no stored text could give back.
+        let text: String = serde_json::from_str(self.root.at(string.clone()).text())
+            .map_err(|_| Refusal::new(Code::InvalidRequest, "a long text is not valid Unicode"))?;
+        let mut intake = Intake::new(
+            self.checks(Label::parse("text/plain; charset=utf-8")),
+            self.operation.spool(),
+        );
+        intake.push_all(text.as_bytes()).await?;
+        let (file, shortened) = (intake.finish()?, Shortened::new(&text, max_text));
+        let is_copy = |record: &&Record| {
+            record.sha256 == file.facts().sha256 && record.spelling == Some(shortened.spelling())
+        };
+        let id = match self.stored.iter().map(|(record, _)| record).find(is_copy) {
+            Some(record) => record.id,
+            None => {
+                self.operation.check_count(self.stored.len() + 1)?;
+                self.store(file, shortened.spelling(), None).await?.id
+            }
+        };
+        self.meter.free(string.len());
+        self.edits.push((string, quote(&shortened.with_handle(&id.handle()))));
+        Ok(())
+    }
+
+    async fn store(
+        &mut self,
+        file: Verified,
+        spelling: Spelling,
+        original: Option<Digest>,
+    ) -> Result<Record, Refusal> {
+        self.operation.count_bytes(file.facts().size)?;
+        let record = self.meter.pause(self.batch.put_taken(file, spelling)).await?;
+        self.stored.push((record.clone(), original));
+        Ok(record)
+    }
+
+    /// A tool's result is only passing through, so `types` does not apply.
+    fn checks(&self, label: Label) -> Checks {
+        let rule = self.operation.config().policy.fallback().clone();
+        Checks { label, applies_types: false, ..Checks::new(rule, None) }
     }
 }
 
-fn swap(record: &Record) -> Swap {
-    let (media_type, size) = (&record.media_type, record.size);
-    let caption = format!(
-        "The text above is a handle for a file ({media_type}, {size} bytes). \
-         Pass it unchanged wherever a tool takes the file's base64 or URL."
-    );
-    Swap { text: record.id.handle(), caption: Some(caption) }
+/// Tells copies of a file without decoding them, so that one's label can serve them all.
+fn fingerprint(content: Written) -> (u64, Vec<u8>) {
+    let symbols = content.runs().flat_map(Cow::into_owned).filter(u8::is_ascii_alphanumeric);
+    (content.size(), symbols.take(256).collect())
+}
+
+pub fn caption(media_type: &MediaType, size: u64) -> String {
+    format!(
+        "The text above is a handle for a file ({media_type}, {size} bytes). A tool behind fetchgate \
+         gets the file's base64 in its place. For one that takes a URL, write data:;base64, before it."
+    )
 }

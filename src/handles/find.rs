@@ -1,201 +1,169 @@
-//! Finds the files in a JSON document, and writes the document without them.
+//! Finds the files and the long texts in a JSON document.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::nested::lift;
-use super::{Reference, likeness};
+use super::block::{Block, Typed};
+use super::likeness::{self, Likeness};
+use super::nested::lifter;
+use super::position::position_of;
+use super::{SHORTEST_LIMIT, WholeReference, Written, inside};
 use crate::budget::Meter;
-use crate::json::{Base64, DataUrlHeader, Edit, Node, Object, Step, quote, splice};
+use crate::json::{DataUrlHeader, Node, Step, unescaped};
 use crate::policy::{Label, Size};
 use crate::refusal::Refusal;
+use crate::store::Position;
 
-/// Where the files are, in the order that [`Scan::files`] and [`Scan::rewrite`] both follow.
-pub struct Scan(Vec<Find>);
-
-enum Find {
-    File(Place),
-    /// A string whose text is itself JSON with files in it.
-    Nested {
-        string: Range<usize>,
-        text: String,
-        /// The JSON in `text`, without the space around it.
-        value: Range<usize>,
-        scan: Scan,
-    },
+/// What to look for.
+#[derive(Clone, Copy)]
+pub struct Search {
+    /// For base64 that nothing calls a file.
+    pub min_size: Size,
+    /// With more files than this, those that are only guessed are left out.
+    pub max_files: usize,
+    pub max_text: Option<Size>,
+    /// Whether a string in `structuredContent` can be too long.
+    pub shortens_structured: bool,
+    /// Whether to pass over what is for the client, and not for the model.
+    pub spares_client_data: bool,
 }
 
-struct Place {
-    string: Range<usize>,
-    /// What precedes the base64 in a data URL.
-    header: String,
-    label: Label,
-    block: Option<Block>,
+pub struct Scan {
+    /// In order.
+    pub files: Vec<Place>,
+    /// The strings that are too long even without their files.
+    pub texts: Vec<Range<usize>>,
 }
 
-/// An MCP content block. It has to become text: a client would show a handle as a broken picture.
-struct Block {
-    range: Range<usize>,
-    /// A prompt's message holds one block, where a tool's result holds a list.
-    is_in_list: bool,
-    uri: Option<String>,
-}
-
-pub struct Found<'a> {
-    pub content: Base64<'a>,
+pub struct Place {
+    /// Of the base64 alone, as the document writes it.
+    pub range: Range<usize>,
+    pub position: Position,
     pub label: Label,
-}
-
-/// What takes a file's place.
-pub struct Swap {
-    pub text: String,
-    /// For a second text block. With none, a content block keeps its shape.
-    pub caption: Option<String>,
+    pub is_recognised: bool,
+    /// It is only a part of a text, and is better left there than the whole call failed.
+    pub is_in_text: bool,
+    pub block: Option<Block>,
 }
 
 struct Finder<'a> {
+    search: Search,
     meter: &'a mut Meter,
-    min_size: Size,
     /// Typed files below `min_size`, whose untyped copies have to go too.
     small: HashSet<String>,
+    texts: Vec<Range<usize>>,
+    guessed: usize,
+    in_text: usize,
+}
+
+impl Search {
+    /// Every file from that size up, wherever it is.
+    pub fn for_files(min_size: Size) -> Self {
+        Self {
+            min_size,
+            max_files: usize::MAX,
+            max_text: None,
+            shortens_structured: false,
+            spares_client_data: false,
+        }
+    }
 }
 
 impl Scan {
-    pub fn new(root: Node, min_size: Size, meter: &mut Meter) -> Result<Self, Refusal> {
-        Finder { meter, min_size, small: HashSet::new() }.scan(root, 0)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn files<'a>(&'a self, root: Node<'a>) -> Vec<Found<'a>> {
-        let files = self.0.iter().flat_map(|find| match find {
-            Find::File(place) => {
-                let content =
-                    Base64 { string: root.at(place.string.clone()), skip: place.header.len() };
-                vec![Found { content, label: place.label.clone() }]
-            }
-            Find::Nested { text, value, scan, .. } => {
-                scan.files(Node::trusted(&text[value.clone()]))
-            }
-        });
-        files.collect()
-    }
-
-    /// `swaps` has an entry for each of [`Self::files`]. `None` if nothing changes.
-    pub fn rewrite(&self, root: Node, swaps: Vec<Option<Swap>>) -> Option<String> {
-        let edits = self.edits(root, &mut swaps.into_iter());
-        (!edits.is_empty()).then(|| splice(root.text(), edits))
-    }
-
-    /// In order, and none inside another.
-    pub fn edits(&self, root: Node, swaps: &mut impl Iterator<Item = Option<Swap>>) -> Vec<Edit> {
-        let mut edits: Vec<Edit> = Vec::new();
-        for find in &self.0 {
-            match find {
-                Find::File(place) => edits.extend(swaps.next().flatten().map(|it| place.edit(it))),
-                Find::Nested { string, text, value, scan } => {
-                    let inner = scan.edits(Node::trusted(&text[value.clone()]), swaps);
-                    edits.extend(lift(inner, value.start, root.at(string.clone()), root));
-                }
-            }
+    pub fn new(root: Node, search: Search, meter: &mut Meter) -> Result<Self, Refusal> {
+        let mut finder = Finder {
+            search,
+            meter,
+            small: HashSet::new(),
+            texts: Vec::new(),
+            guessed: 0,
+            in_text: 0,
+        };
+        let mut files = finder.scan(root, 0)?;
+        if files.len() > search.max_files {
+            files.retain(|place| place.is_recognised);
         }
-        edits.sort_by_key(|(range, _)| range.start);
-        edits.dedup_by(|(later, _), (earlier, _)| later.start < earlier.end);
-        edits
+        Ok(Self { files, texts: finder.texts })
     }
 }
 
 impl Place {
-    fn edit(&self, swap: Swap) -> Edit {
-        let (Some(block), Some(mut caption)) = (&self.block, swap.caption) else {
-            return (self.string.clone(), quote(&format!("{}{}", self.header, swap.text)));
-        };
-        caption.extend(block.uri.iter().map(|uri| format!(" It is the resource {uri}")));
-        let text_block = |text: &str| {
-            Object::default().with_str("type", "text").with_str("text", text).to_string()
-        };
-        let texts = [swap.text, caption];
-        let blocks: Vec<_> = texts
-            .iter()
-            .take(if block.is_in_list { 2 } else { 1 })
-            .map(|text| text_block(text))
-            .collect();
-        (block.range.clone(), blocks.join(","))
+    fn new(range: Range<usize>, likeness: Likeness, label: Label) -> Self {
+        let is_recognised = likeness == Likeness::Recognised;
+        Self {
+            range,
+            position: Position::Whole,
+            label,
+            is_recognised,
+            is_in_text: false,
+            block: None,
+        }
+    }
+
+    pub fn content<'a>(&self, root: Node<'a>) -> Written<'a> {
+        Written(&root.text()[self.range.clone()])
     }
 }
 
 impl Finder<'_> {
-    fn scan(&mut self, root: Node, nesting: usize) -> Result<Scan, Refusal> {
-        let mut places = self.typed(root, nesting > 0)?;
-        let typed: HashSet<usize> = places.iter().map(|place| place.string.start).collect();
-        let mut nested = Vec::new();
+    fn scan(&mut self, root: Node, nesting: usize) -> Result<Vec<Place>, Refusal> {
+        let (mut places, apps) = self.typed(root, nesting > 0)?;
+        let typed: HashSet<usize> = places.iter().map(|place| place.range.end).collect();
         root.try_walk(&mut |path, node| {
             self.meter.consume(node.text().len())?;
-            if !node.is_string()
-                || node.text().len() < SHORTEST
-                || typed.contains(&node.range_in(root).start)
-                || is_opaque(path)
+            if node.content().len() <= SHORTEST
+                || typed.contains(&node.content_in(root).end)
+                || is_within(&apps, node.range_in(root).start)
+                || self.is_spared(path)
             {
                 return Ok(());
             }
-            let (string, start) = (node.range_in(root), node.prefix(HEADER));
-            if start.trim_start().starts_with(['{', '[']) {
-                nested.extend(self.nested(node, string, nesting + 1)?);
-            } else if let Some(place) = self.untyped(node, &start, path, string) {
+            let found = match self.whole(node, root, path) {
+                Some(place) => Vec::from_iter(self.admit(place)?),
+                None => self.inside(node, root, nesting)?,
+            };
+            if nesting == 0 && self.is_too_long(node, path, &found) {
                 self.meter.count_edit()?;
-                places.push(place);
+                self.texts.push(node.range_in(root));
             }
+            places.extend(found);
             Ok::<_, Refusal>(())
         })?;
-        Ok(Scan(places.into_iter().map(Find::File).chain(nested).collect()))
+        places.sort_by_key(|place| place.range.start);
+        Ok(places)
     }
 
-    /// Looks inside a string that may be JSON itself. Reading it means copying it.
-    fn nested(
+    /// The typed members, and where the pages of MCP Apps are, which the client reads itself.
+    fn typed(
         &mut self,
-        node: Node,
-        string: Range<usize>,
-        nesting: usize,
-    ) -> Result<Option<Find>, Refusal> {
-        if nesting > MAX_NESTING {
-            return Ok(None);
-        }
-        self.meter.allocate(string.len())?;
-        let mut text = String::with_capacity(string.len());
-        text.extend(node.pieces());
-        if let Ok(inner) = Node::parse(text.as_bytes()) {
-            let (scan, value) = (self.scan(inner, nesting)?, inner.range_in(Node::trusted(&text)));
-            if !scan.is_empty() {
-                return Ok(Some(Find::Nested { string, text, value, scan }));
-            }
-        }
-        self.meter.free(string.len());
-        Ok(None)
-    }
-
-    /// Image, audio and blob members, which are files whatever their size.
-    fn typed(&mut self, root: Node, is_nested: bool) -> Result<Vec<Place>, Refusal> {
-        let mut places: Vec<Place> = Vec::new();
+        root: Node,
+        is_nested: bool,
+    ) -> Result<(Vec<Place>, Vec<Range<usize>>), Refusal> {
+        let (mut places, mut apps): (Vec<Place>, Vec<Range<usize>>) = Default::default();
         // The depths of the open objects that have a member worth a second look.
         let mut marked: Vec<usize> = Vec::new();
         root.try_walk(&mut |path, node| {
             self.meter.consume(node.text().len())?;
-            if marked.pop_if(|depth| *depth == path.len()).is_some() && !is_opaque(path) {
-                let is_protocol =
-                    !is_nested && !path.iter().any(|step| step.is("structuredContent"));
-                if let Some(place) = Self::typed_member(root, node, path, is_protocol) {
+            if marked.pop_if(|depth| *depth == path.len()).is_some() && !self.is_spared(path) {
+                let is_protocol = !is_nested && !is_structured(path);
+                if is_protocol && self.search.spares_client_data && is_app(node) {
+                    self.meter.count_edit()?;
+                    let range = node.range_in(root);
+                    while apps.pop_if(|inner| inner.start > range.start).is_some() {}
+                    apps.push(range);
+                } else if let Some(place) =
+                    Typed::read(root, node, path, is_protocol).and_then(|it| typed_place(it, root))
+                {
                     // An embedded resource is found twice: by itself, and then as its block.
-                    if places.pop_if(|last| last.string == place.string).is_none() {
-                        self.note_typed(root, &place)?;
+                    if places.pop_if(|last| last.range == place.range).is_none() {
+                        self.note_typed(place.content(root))?;
                     }
                     places.push(place);
                 }
             }
             let is_of_interest = path.last().is_some_and(|step| match node.is_string() {
-                true => step.is("data") || step.is("blob"),
+                true => step.is("data") || step.is("blob") || step.is("uri"),
                 false => step.is("resource"),
             });
             if is_of_interest && marked.last() != Some(&(path.len() - 1)) {
@@ -203,91 +171,163 @@ impl Finder<'_> {
             }
             Ok::<_, Refusal>(())
         })?;
-        Ok(places)
+        Ok((places, apps))
     }
 
-    fn note_typed(&mut self, root: Node, place: &Place) -> Result<(), Refusal> {
-        let string = root.at(place.string.clone());
-        if (Base64 { string, skip: place.header.len() }).size() < self.min_size.0 {
-            self.meter.allocate(string.text().len())?;
-            self.small.extend(string.as_str().map(Cow::into_owned));
+    fn note_typed(&mut self, content: Written) -> Result<(), Refusal> {
+        if content.size() < self.search.min_size.0 {
+            self.meter.allocate(content.0.len())?;
+            self.small.insert(unescaped(content.0).collect());
         }
         self.meter.count_edit()
     }
 
-    fn typed_member(root: Node, object: Node, path: &[Step], is_protocol: bool) -> Option<Place> {
-        let kind = object.get("type").map(|kind| kind.prefix(16));
-        let (holder, key) = match kind.as_deref() {
-            Some("image" | "audio") => (object, "data"),
-            Some("resource") => (object.get("resource")?, "blob"),
-            _ => (object.get("uri").map(|_| object)?, "blob"),
-        };
-        let string =
-            holder.get(key).filter(|string| string.is_string() && string.text().len() > 2)?;
-        let in_list = match path {
-            [.., key, Step::Item] if key.is("content") => Some(true),
-            [.., key] if key.is("content") => Some(false),
-            _ => None,
-        };
-        let block = in_list.filter(|_| is_protocol && kind.is_some()).map(|is_in_list| Block {
-            range: object.range_in(root),
-            is_in_list,
-            uri: holder
-                .get("uri")
-                .map(|uri| uri.prefix(HEADER))
-                .filter(|uri| DataUrlHeader::parse(uri).is_none()),
-        });
-        let start = string.prefix(HEADER);
-        let header =
-            DataUrlHeader::parse_base64(&start).map_or("", |header| header.text).to_owned();
-        let content = Base64 { string, skip: header.len() };
-        // Elsewhere these names may be a coincidence. In a block, bad base64 is for the caller to refuse.
-        if Reference::text_of(string).is_some()
-            || (block.is_none() && !content.blocks().all(|block| block.is_ok()))
-        {
-            return None;
-        }
-        let label =
-            holder.get("mimeType").map_or(Label::NONE, |label| Label::parse(&label.prefix(HEADER)));
-        Some(Place { string: string.range_in(root), header, label, block })
-    }
-
-    fn untyped(
-        &self,
-        node: Node,
-        start: &str,
-        path: &[Step],
-        string: Range<usize>,
-    ) -> Option<Place> {
-        let data_url = DataUrlHeader::parse_base64(start);
-        let header = data_url.as_ref().map_or("", |header| header.text);
+    /// A string that is all one file, with or without a data URL's header.
+    fn whole(&self, string: Node, root: Node, path: &[Step]) -> Option<Place> {
+        let (mut range, stated) = after_header(string, root)?;
         let key = path.iter().rev().find_map(|step| match step {
             Step::Key(key) => Some(key.prefix(HEADER)),
             Step::Item => None,
         });
-        let is_copy = || {
-            !self.small.is_empty()
-                && node.text().len() as u64 / 4 < self.min_size.0 + 2
-                && node.as_str().is_some_and(|text| self.small.contains(&*text))
+        let (key, written) = (key.unwrap_or_default(), &root.text()[range.clone()]);
+        let is_copy = !self.small.is_empty()
+            && written.len() as u64 / 4 < self.search.min_size.0 + 2
+            && self.small.contains(&unescaped(written).collect::<String>());
+        let likeness = match is_copy {
+            true => Likeness::Recognised,
+            false if written.contains(' ') => return None,
+            false => {
+                likeness::judge(Written(written), stated.is_some(), &key, self.search.min_size)?
+            }
         };
-        let content = Base64 { string: node, skip: header.len() };
-        let is_file = Reference::parse(start).is_none()
-            && (is_copy() || likeness::is_file(content, &key.unwrap_or_default(), self.min_size));
-        let label = Label::parse(data_url.as_ref().map_or("", DataUrlHeader::stated_type));
-        is_file.then(|| Place { string, header: header.to_owned(), label, block: None })
+        // A text file of base64 keeps its last line break, which tells it from a handle that is passed on.
+        let last_break = ["\\r\\n", "\\n"]
+            .into_iter()
+            .find(|end| key == "text" && written.ends_with(end) && !written.contains("\\\\"));
+        range.end -= last_break.map_or(0, str::len);
+        let position = match (last_break, &stated) {
+            (None, _) => Position::Whole,
+            (Some(_), Some(_)) => Position::DataUrl,
+            (Some(_), None) => Position::Elsewhere,
+        };
+        Some(Place { position, ..Place::new(range, likeness, stated.unwrap_or(Label::NONE)) })
+    }
+
+    /// The files in a string's text, which may be JSON itself. Reading it means copying it.
+    fn inside(&mut self, string: Node, root: Node, nesting: usize) -> Result<Vec<Place>, Refusal> {
+        let written = string.content();
+        let may_be_json =
+            nesting < MAX_NESTING && string.prefix(HEADER).trim_start().starts_with(['{', '[']);
+        if !may_be_json
+            && (Size(written.len() as u64) < self.search.min_size
+                || !inside::may_hold_file(written))
+        {
+            return Ok(Vec::new());
+        }
+        let copied = if written.contains('\\') { written.len() } else { 0 };
+        self.meter.allocate(copied)?;
+        let text: Cow<str> = string.as_str().unwrap_or_default();
+        let (mut places, offset) = match may_be_json.then(|| Node::parse(text.as_bytes())) {
+            Some(Ok(json)) => {
+                (self.scan(json, nesting + 1)?, json.range_in(Node::trusted(&text)).start)
+            }
+            _ => (self.in_text(&text)?, 0),
+        };
+        let mut lift = lifter(string, root);
+        for place in &mut places {
+            let range = offset + place.range.start..offset + place.range.end;
+            (place.position, place.range) = (position_of(range.clone(), &text), lift(range));
+        }
+        self.meter.free(copied);
+        Ok(places)
+    }
+
+    fn in_text(&mut self, text: &str) -> Result<Vec<Place>, Refusal> {
+        let mut places = Vec::new();
+        for found in inside::files_in(text, self.search.min_size) {
+            self.meter.consume(found.range.len())?;
+            let place = Place::new(found.range, found.likeness, found.label);
+            places.extend(self.admit(Place { is_in_text: true, ..place })?);
+        }
+        Ok(places)
+    }
+
+    /// Past the limit, a file that may stay is not even noted.
+    fn admit(&mut self, place: Place) -> Result<Option<Place>, Refusal> {
+        self.guessed += usize::from(!place.is_recognised);
+        self.in_text += usize::from(place.is_recognised && place.is_in_text);
+        let is_surplus = match place.is_recognised {
+            false => self.guessed - 1 > self.search.max_files,
+            true => place.is_in_text && self.in_text > self.search.max_files.saturating_mul(COPIES),
+        };
+        if is_surplus { Ok(None) } else { self.meter.count_edit().map(|()| Some(place)) }
+    }
+
+    fn is_too_long(&self, string: Node, path: &[Step], files: &[Place]) -> bool {
+        let Some(limit) = self.search.max_text.map(|limit| limit.max(SHORTEST_LIMIT)) else {
+            return false;
+        };
+        let is_text = match is_structured(path) {
+            true => self.search.shortens_structured,
+            false => path.last().is_some_and(|key| key.is("text") || key.is("message")),
+        };
+        let recognised = files.iter().filter(|place| place.is_recognised || files.len() == 1);
+        let size = string.pieces().map(|piece| piece.len()).sum::<usize>();
+        is_text
+            && Size(size.saturating_sub(recognised.map(|place| place.range.len()).sum()) as u64)
+                > limit
+    }
+
+    /// What the protocol says a client must hand back, display or act on exactly as it came.
+    fn is_spared(&self, path: &[Step]) -> bool {
+        let is_envelope =
+            |step: &&Step| matches!(step, Step::Item) || step.is("result") || step.is("params");
+        let is_for_client =
+            |step: &Step| ["requestState", "inputRequests", "id"].iter().any(|name| step.is(name));
+        let mut protocol = path.iter().take_while(|step| !step.is("structuredContent"));
+        self.search.spares_client_data
+            && (path.iter().find(|step| !is_envelope(step)).is_some_and(is_for_client)
+                || protocol.any(|step| step.is("_meta") || step.is("icons")))
     }
 }
 
-/// What the protocol says a client must hand back or act on exactly as it came.
-fn is_opaque(path: &[Step]) -> bool {
-    let mut members =
-        path.iter().skip_while(|step| matches!(step, Step::Item) || step.is("result"));
-    members.next().is_some_and(|step| {
-        ["_meta", "requestState", "inputRequests", "id"].iter().any(|name| step.is(name))
-    })
+fn typed_place(Typed { string, label, block }: Typed, root: Node) -> Option<Place> {
+    let (range, _) = after_header(string, root)?;
+    let place = Place { block, ..Place::new(range, Likeness::Recognised, label) };
+    // Outside a block, these names may be a coincidence.
+    (place.block.is_some() || (!string.text().contains(' ') && place.content(root).is_valid()))
+        .then_some(place)
 }
 
-/// A shorter string is not worth a handle, which has 40 characters.
-const SHORTEST: usize = 42;
+/// Where a string's base64 would be, and the label if it is a data URL. `None` for a handle.
+fn after_header(string: Node, root: Node) -> Option<(Range<usize>, Option<Label>)> {
+    let start = string.prefix(HEADER);
+    let header = DataUrlHeader::parse_base64(&start);
+    let skip = header.as_ref().map_or(0, |header| header.text.len());
+    let range = lifter(string, root)(skip..skip).start..string.content_in(root).end;
+    let label = header.map(|header| Label::parse(header.stated_type()));
+    WholeReference::parse(&start).is_none().then_some((range, label))
+}
+
+fn is_app(object: Node) -> bool {
+    let uri = object.get("resource").unwrap_or(object).get("uri");
+    uri.is_some_and(|uri| uri.prefix(5) == "ui://")
+}
+
+/// `ranges` are in order, and do not overlap.
+fn is_within(ranges: &[Range<usize>], at: usize) -> bool {
+    ranges
+        .get(ranges.partition_point(|range| range.end <= at))
+        .is_some_and(|range| range.contains(&at))
+}
+
+fn is_structured(path: &[Step]) -> bool {
+    path.iter().any(|step| step.is("structuredContent"))
+}
+
+/// A string is not worth a handle unless it is longer than one.
+const SHORTEST: usize = 39;
 const HEADER: usize = 256;
 const MAX_NESTING: usize = 3;
+/// A result often holds each file in its text and again in `structuredContent`.
+const COPIES: usize = 2;

@@ -2,24 +2,36 @@
 //!
 //! Hex, DNA and a list of words are all valid base64, so decoding proves nothing by itself.
 
-use crate::json::Base64;
+use super::Written;
 use crate::policy::{SNIFF_LEN, Size, has_signature, is_text};
 
-/// `key` is the name of the member that holds the string.
-pub fn is_file(content: Base64, key: &str, min_size: Size) -> bool {
-    if (content.string.text().len() as u64) < min_size.0 {
-        return false;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Likeness {
+    /// It has a signature, or is said to be a file.
+    Recognised,
+    /// It looks like encoded bytes, which a token or an embedding does too.
+    Guessed,
+}
+
+/// `key` ends with the name that the string goes by. `None` if it is no file.
+pub fn judge(content: Written, is_stated: bool, key: &str, min_size: Size) -> Option<Likeness> {
+    if (content.0.len() as u64) < min_size.0 {
+        return None;
     }
     let mut blocks = content.blocks();
-    let Some(Ok(first)) = blocks.next() else { return false };
+    let first = blocks.next()?.ok()?;
     let head = &first[..first.len().min(SNIFF_LEN)];
-    let sample: Vec<u8> = content.runs().flat_map(|run| run.into_owned()).take(SAMPLE).collect();
-    let is_likely = has_signature(head)
-        || content.skip > 0
-        || (!names_token(key)
-            && is_wrapped_evenly(&sample)
-            && (is_utf8_text(head) || is_well_mixed(&sample)));
-    is_likely && content.size() >= min_size.0.max(1) && blocks.all(|block| block.is_ok())
+    let is_encoded = || {
+        let sample: Vec<u8> =
+            content.runs().flat_map(|run| run.into_owned()).take(SAMPLE).collect();
+        is_wrapped_evenly(&sample)
+            && (is_utf8_text(head) || is_well_mixed(&sample) || has_order(&first, &sample))
+    };
+    let likeness = match is_stated || has_signature(head) {
+        true => Likeness::Recognised,
+        false => (!names_token(key) && is_encoded()).then_some(Likeness::Guessed)?,
+    };
+    (content.size() >= min_size.0.max(1) && blocks.all(|block| block.is_ok())).then_some(likeness)
 }
 
 /// A long random token looks just like an encrypted file. Only its name tells them apart.
@@ -57,6 +69,24 @@ fn is_well_mixed(sample: &[u8]) -> bool {
         && percent(u8::is_ascii_uppercase) >= 25
         && percent(u8::is_ascii_lowercase) >= 20
         && percent(u8::is_ascii_digit) >= 3
+}
+
+/// Three bytes make four symbols. Tables of numbers are more orderly as bytes, and anything that was
+/// written as letters is more orderly as symbols.
+fn has_order(bytes: &[u8], symbols: &[u8]) -> bool {
+    let bytes = &bytes[..bytes.len().min(symbols.len() / 4 * 3)];
+    3.0 * entropy(bytes) < 0.9 * 4.0 * entropy(symbols)
+}
+
+/// In bits for each byte.
+fn entropy(bytes: &[u8]) -> f64 {
+    let mut counts = [0_u32; 256];
+    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    let shares = counts
+        .iter()
+        .filter(|&&count| count > 0)
+        .map(|&count| f64::from(count) / bytes.len() as f64);
+    shares.map(|share| -share * share.log2()).sum()
 }
 
 const SAMPLE: usize = 16 << 10;

@@ -1,28 +1,23 @@
-//! Edits JSON that lies inside a JSON string, without writing that string anew.
+//! Finds its way from a string's text to that string as it is written.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use crate::json::{Edit, Node, quote};
+use crate::json::Node;
 
-/// Turns edits to the content of `string` into edits to `root`, which holds it.
-/// They are in order, and count from `offset` in that content.
-pub fn lift(edits: Vec<Edit>, offset: usize, string: Node, root: Node) -> Vec<Edit> {
+/// Turns ranges in the text of `string` into ranges in `root`, which holds it. They must come in order.
+pub fn lifter(string: Node, root: Node) -> impl FnMut(Range<usize>) -> Range<usize> {
     let mut pieces = string.pieces().peekable();
-    // Where the next piece starts, in the content and as written.
-    let (mut read, mut written) = (0, string.range_in(root).start + 1);
-    let mut locate = |position: usize| {
+    // Where the next piece starts, in the text and as written.
+    let (mut read, mut written) = (0, string.content_in(root).start);
+    let mut locate = move |position: usize| {
         while let Some(piece) = pieces.next_if(|piece| read + piece.len() <= position) {
             read += piece.len();
             written += written_length(piece, &root.text()[written..]);
         }
         written + (position - read)
     };
-    let lift = |(range, text): Edit| {
-        let quoted = quote(&text);
-        let range = locate(offset + range.start)..locate(offset + range.end);
-        (range, quoted[1..quoted.len() - 1].to_owned())
-    };
-    edits.into_iter().map(lift).collect()
+    move |range| locate(range.start)..locate(range.end)
 }
 
 /// A piece is a plain run or one escape, which `source` starts with.

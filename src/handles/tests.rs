@@ -6,10 +6,10 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use super::{Scan, Swap};
+use super::{Place, Scan, Search};
 use crate::budget::{Budget, Meter};
 use crate::config::Source;
-use crate::json::Node;
+use crate::json::{Node, splice};
 use crate::policy::Size;
 use crate::refusal::Code;
 
@@ -73,7 +73,8 @@ fn a_random_token_is_told_from_an_encrypted_file_by_its_name() {
 #[test]
 fn files_without_a_signature_are_files_in_every_spelling() {
     let wave = |step: i32| (f64::from(step) / 9.0).sin();
-    let files: [(&str, Vec<u8>); 6] = [
+    let files: [(&str, Vec<u8>); 7] = [
+        ("small numbers", noise(9, 2000).iter().flat_map(|byte| [byte % 8, 0]).collect()),
         ("ciphertext", noise(2, 1024)),
         ("CSV", "id,name\n7,Zoë\n".repeat(200).into()),
         (
@@ -124,11 +125,71 @@ fn json_in_text_changes_only_where_its_files_are() {
     };
     let text = document(&STANDARD.encode(noise(5, 2000)));
     let root = Node::trusted(&text);
-    let swaps = (0..3).map(|_| Some(Swap { text: "handle".to_owned(), caption: None })).collect();
-    assert_eq!(
-        Scan::new(root, Size::kib(1), &mut Meter::unlimited()).unwrap().rewrite(root, swaps),
-        Some(document("handle"))
-    );
+    let edits = files(root).into_iter().map(|place| (place.range, "handle".to_owned()));
+    assert_eq!(splice(&text, edits.collect()), document("handle"));
+}
+
+#[test]
+fn a_file_inside_a_text_is_found_to_its_last_byte_and_no_further() {
+    let texts = [
+        "![](data:image/png;base64,@) and more",
+        "Here it is: @\nThanks",
+        "Attachment\n@\n\nThanks",
+        "Content-Type: image/png\r\n\r\n@\r\n--boundary--",
+        "Invalid URI: 'content=@'.",
+    ];
+    for (size, text) in (1100..1160).flat_map(|size| texts.map(|text| (size, text))) {
+        let file = [b"\x89PNG\r\n\x1a\n", &noise(6, size)[..]].concat();
+        let line = STANDARD.encode(&file);
+        for written in
+            [&line, wrapped(&line, 76, "\r\n").trim(), wrapped(&line, 64, "\n    ").trim()]
+        {
+            let json = json!(text.replace('@', written)).to_string();
+            let root = Node::trusted(&json);
+            let [place] = &files(root)[..] else { panic!("{json}") };
+            assert!(
+                place.content(root).blocks().flat_map(Result::unwrap).eq(file.clone()),
+                "{json}"
+            );
+        }
+    }
+}
+
+#[test]
+fn bytes_with_no_signature_are_taken_from_a_text_only_where_no_key_could_be() {
+    let (small, large) = (STANDARD.encode(noise(7, 3000)), STANDARD.encode(noise(7, 30_000)));
+    for (text, expected) in [
+        (format!("ssh-rsa {small} me"), 0),
+        (format!("{{\"cursor\": \"{small}\"}}\n{{}}"), 0),
+        (format!("{{\"body\": \"{small}\"}}\n{{}}"), 1),
+        (format!("Content-Transfer-Encoding: BASE64\r\n\r\n{small}\r\n"), 1),
+        (format!("The dump: {large}"), 1),
+    ] {
+        assert_eq!(count(&json!({"text": text})), expected, "{text:.60}");
+    }
+}
+
+#[test]
+fn what_only_the_client_reads_is_left_alone() {
+    let file = STANDARD.encode([b"%PDF-", &noise(8, 2000)[..]].concat());
+    let page = format!("<img src='data:image/png;base64,{file}'>");
+    for (name, member) in [
+        (
+            "an app",
+            json!({"contents": [{"uri": "ui://a", "blob": file}, {"text": page, "uri": "ui://b"}]}),
+        ),
+        (
+            "an embedded app",
+            json!({"content": [{"type": "resource", "resource": {"uri": "ui://a", "blob": file}}]}),
+        ),
+        (
+            "an icon",
+            json!({"content": [{"icons": [{"src": format!("data:image/png;base64,{file}")}]}]}),
+        ),
+        ("a block's _meta", json!({"content": [{"_meta": {"a": file}}]})),
+    ] {
+        assert_eq!(count(&json!({"result": member})), 0, "{name}");
+    }
 }
 
 fn is_file(name: &str, text: &str) -> bool {
@@ -137,8 +198,12 @@ fn is_file(name: &str, text: &str) -> bool {
 
 fn count(document: &Value) -> usize {
     let text = document.to_string();
-    let root = Node::trusted(&text);
-    Scan::new(root, Size::kib(1), &mut Meter::unlimited()).unwrap().files(root).len()
+    files(Node::trusted(&text)).len()
+}
+
+fn files(root: Node) -> Vec<Place> {
+    let search = Search { spares_client_data: true, ..Search::for_files(Size::kib(1)) };
+    Scan::new(root, search, &mut Meter::unlimited()).unwrap().files
 }
 
 fn noise(seed: u64, size: usize) -> Vec<u8> {
@@ -156,8 +221,9 @@ async fn a_scan_stops_once_its_time_is_up() {
     let text = json!(vec![0; 100_000]).to_string();
     let mut meter = Meter::new(&config, &Budget::for_tests());
     meter.pause(tokio::time::advance(config.timeout())).await;
-    assert!(Scan::new(Node::trusted(&text), Size(1), &mut meter).is_ok());
+    assert!(Scan::new(Node::trusted(&text), Search::for_files(Size(1)), &mut meter).is_ok());
     tokio::time::advance(config.timeout()).await;
-    let refusal = Scan::new(Node::trusted(&text), Size(1), &mut meter).err().unwrap();
+    let refusal =
+        Scan::new(Node::trusted(&text), Search::for_files(Size(1)), &mut meter).err().unwrap();
     assert_eq!(refusal.code, Code::Timeout);
 }

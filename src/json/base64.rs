@@ -39,26 +39,12 @@ impl<'a> Base64<'a> {
         Self { string, skip: 0 }
     }
 
-    /// The decoded size, found without decoding.
     pub fn size(self) -> u64 {
-        let symbols =
-            self.runs().map(|run| run.len() - memchr3_iter(b'\r', b'\n', b'=', &run).count());
-        symbols.sum::<usize>() as u64 * 3 / 4
+        decoded_size(self.runs())
     }
 
     pub fn blocks(self) -> impl Iterator<Item = Result<Vec<u8>, Refusal>> {
-        let mut runs = self.runs();
-        let mut decoder = Some(Decoder::default());
-        std::iter::from_fn(move || {
-            let block = loop {
-                let Some(run) = runs.next() else { break decoder.take()?.finish() };
-                match decoder.as_mut()?.push(&run) {
-                    Ok(block) if block.is_empty() => {}
-                    block => break block,
-                }
-            };
-            Some(block.inspect_err(|_| decoder = None))
-        })
+        decode(self.runs())
     }
 
     /// The encoded text, in runs of at most a block.
@@ -76,6 +62,29 @@ impl<'a> Base64<'a> {
             long.chunks(BLOCK).map(Cow::Borrowed).chain(short)
         })
     }
+}
+
+/// Found without decoding.
+pub fn decoded_size<'a>(runs: impl Iterator<Item = Cow<'a, [u8]>>) -> u64 {
+    let symbols = runs.map(|run| run.len() - memchr3_iter(b'\r', b'\n', b'=', &run).count());
+    symbols.sum::<usize>() as u64 * 3 / 4
+}
+
+/// The bytes, in blocks. They end at the first error.
+pub fn decode<'a>(
+    mut runs: impl Iterator<Item = Cow<'a, [u8]>>,
+) -> impl Iterator<Item = Result<Vec<u8>, Refusal>> {
+    let mut decoder = Some(Decoder::default());
+    std::iter::from_fn(move || {
+        let block = loop {
+            let Some(run) = runs.next() else { break decoder.take()?.finish() };
+            match decoder.as_mut()?.push(&run) {
+                Ok(block) if block.is_empty() => {}
+                block => break block,
+            }
+        };
+        Some(block.inspect_err(|_| decoder = None))
+    })
 }
 
 impl Decoder {

@@ -15,6 +15,13 @@ pub fn quote(text: &str) -> String {
     serde_json::to_string(text).unwrap_or_default()
 }
 
+/// The same, without the quotes.
+pub fn escape(text: &str) -> String {
+    let mut quoted = quote(text);
+    quoted.pop();
+    quoted.split_off(quoted.len().min(1))
+}
+
 pub fn to_json(value: &impl Serialize) -> String {
     // This fails only for a map whose keys are not strings, and we write none.
     serde_json::to_string(value).unwrap_or_default()

@@ -21,6 +21,10 @@ pub struct Call {
     /// As the client wrote it.
     id: String,
     pub method: String,
+    /// The tool that it calls.
+    pub tool: Option<String>,
+    /// It asks for a task, so a tool's result would be the wrong kind of answer.
+    wants_task: bool,
     /// Whether it is of the sessionless era, whose results say what kind they are.
     is_modern: bool,
     /// We have answered it ourselves, so a late answer from the server is dropped.
@@ -49,10 +53,15 @@ impl Calls {
             self.forget(&cancelled);
         }
         let key = request_key(message)?;
+        let (method, is_modern) =
+            (message.get("method")?.prefix(64), modern_version(message).is_some());
+        let param = |name| message.get("params").filter(|_| method == "tools/call")?.get(name);
         let call = Call {
             id: message.get("id")?.text().to_owned(),
-            method: message.get("method")?.prefix(64),
-            is_modern: modern_version(message).is_some(),
+            tool: param("name").map(|name| name.prefix(MAX_NAME)),
+            wants_task: !is_modern && param("task").is_some(),
+            method,
+            is_modern,
             has_failed: false,
             is_answered: false,
             is_suspect: false,
@@ -105,7 +114,7 @@ impl Calls {
             calls.iter_mut().filter(|(_, call)| !call.is_suspect && call.method != SUBSCRIBE);
         let grace = |(key, call): (&String, &mut Call)| {
             call.is_suspect = true;
-            // Servers print banners, and package runners their progress, long before they are up.
+            // A server may be long in starting.
             let is_first = matches!(call.method.as_str(), "initialize" | "server/discover");
             (key.clone(), Duration::from_secs(if is_first { 60 } else { 3 }))
         };
@@ -146,7 +155,9 @@ impl Call {
     }
 
     pub fn answer_with(&self, fault: &Fault) -> String {
-        let (Fault::Tool(text), "tools/call") = (fault, self.method.as_str()) else {
+        let (Fault::Tool(text), "tools/call", false) =
+            (fault, self.method.as_str(), self.wants_task)
+        else {
             return fault.to_error(&self.id);
         };
         let block = Object::default().with_str("type", "text").with_str("text", text);
@@ -207,5 +218,6 @@ pub fn modern_version(message: Node) -> Option<String> {
 
 /// A call that stays open for as long as the client listens.
 const SUBSCRIBE: &str = "subscriptions/listen";
+const MAX_NAME: usize = 1024;
 const PARSE_ERROR: i32 = -32700;
 const INTERNAL_ERROR: i32 = -32603;

@@ -1,7 +1,7 @@
 //! One message's bytes, or its outline if they cannot be kept.
 
 use bytes::Bytes;
-use memchr::memchr2_iter;
+use memchr::{memchr2_iter, memmem};
 
 use super::Skeleton;
 use crate::budget::Buffer;
@@ -17,6 +17,8 @@ pub struct Broken {
     pub skeleton: Skeleton,
     /// Completes "the message …".
     pub why: String,
+    /// It was not meant as a message. Clients pass over such lines.
+    pub is_stray: bool,
 }
 
 impl Frame {
@@ -42,7 +44,9 @@ impl Frame {
     /// Keeps only the outline, from now on.
     pub fn drop_bytes(self, why: String) -> Self {
         match self {
-            Self::Whole(held) => Self::Dropped(Broken { skeleton: Skeleton::of(&held), why }),
+            Self::Whole(held) => {
+                Self::Dropped(Broken { skeleton: Skeleton::of(&held), why, is_stray: false })
+            }
             dropped => dropped,
         }
     }
@@ -56,7 +60,9 @@ impl Frame {
         let parsed = Node::parse(&bytes).ok().filter(|root| root.is_object() || root.is_array());
         let Some(root) = parsed else {
             let why = format!("is not JSON-RPC: {}", excerpt(&bytes));
-            return Err(Broken { skeleton: Skeleton::of(&bytes), why });
+            let is_message = bytes.trim_ascii_start().starts_with(b"{")
+                && memmem::find(&bytes, b"\"jsonrpc\"").is_some();
+            return Err(Broken { skeleton: Skeleton::of(&bytes), why, is_stray: !is_message });
         };
         let start = root.text().as_ptr().addr() - bytes.as_ptr().addr();
         let range = start..start + root.text().len();

@@ -145,10 +145,25 @@ impl Session {
             if is_done() || events.last_id.is_none() || session.is_empty() {
                 return ended;
             }
-            pause(&events).await;
-            answer = self.reopen(&mut events, &session).await?;
+            answer = self.resume(&mut events, &session).await?;
         }
         Ok(())
+    }
+
+    async fn resume(
+        &self,
+        events: &mut EventReader,
+        session: &HeaderMap,
+    ) -> Result<Answer, HttpError> {
+        let mut tries = 0;
+        loop {
+            pause(events).await;
+            tries += 1;
+            match self.reopen(events, session).await {
+                Err(failure) if failure.may_pass() && tries < MAX_TRIES => {}
+                answer => return answer,
+            }
+        }
     }
 
     /// Puts right two refusals that our client cannot, since it speaks stdio: a lost session, and
@@ -159,12 +174,27 @@ impl Session {
             Err(HttpError::Refused(StatusCode::NOT_FOUND, _)) if session.contains_key(SESSION) => {
                 self.renew(&session).await?
             }
+            Err(failure @ HttpError::Refused(status, None))
+                if status.is_client_error() && is_method(message, "initialize") =>
+            {
+                return Err(if self.has_old_transport().await {
+                    HttpError::OldTransport
+                } else {
+                    failure
+                });
+            }
             Err(failure) if failure.is_header_mismatch() => {
                 self.learn_tools(root(&message.original)).await.map_err(|_| failure)?
             }
             answer => return answer,
         }
         self.post(message, &self.endpoint.session()).await
+    }
+
+    /// A server of 2024-11-05 takes no POST at its URL, and answers a GET with a stream.
+    async fn has_old_transport(&self) -> bool {
+        let mut events = EventReader::default();
+        matches!(timeout(IN_ORDER, self.reopen(&mut events, &HeaderMap::new())).await, Ok(Ok(_)))
     }
 
     /// Replaces a session that the server has forgotten, unless another call has done so.
@@ -210,7 +240,7 @@ impl Session {
                     Ok(mut stream) => {
                         _ = self.relay_events(&mut stream, &mut events, || false).await
                     }
-                    Err(HttpError::Unreachable(_)) => {}
+                    Err(failure) if failure.may_pass() => {}
                     // A server need not offer one.
                     Err(_) => return,
                 }
@@ -288,4 +318,5 @@ const IN_ORDER: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 const MAX_RESUMPTIONS: usize = 1000;
+const MAX_TRIES: usize = 3;
 const MAX_PAGES: usize = 100;

@@ -1,4 +1,4 @@
-//! What the relay needs from tools' input schemas.
+//! What the relay needs from tools' schemas.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -6,22 +6,48 @@ use std::sync::{Arc, Mutex};
 use crate::json::{Node, Step};
 use crate::sync::lock;
 
-/// Each tool's `inputSchema`, as the client's `tools/list` calls showed it.
+/// Each tool, as the client's `tools/list` calls showed it.
 #[derive(Default)]
-pub struct Tools(Mutex<HashMap<String, Arc<str>>>);
+pub struct Tools(Mutex<HashMap<String, Tool>>);
+
+struct Tool {
+    input_schema: Arc<str>,
+    constrains_output: bool,
+}
 
 impl Tools {
     pub fn learn(&self, result: Node) {
         let tools = result.get("tools").into_iter().flat_map(Node::items);
         let schemas = tools.filter_map(|tool| {
-            Some((tool.get_str("name")?.into_owned(), tool.get("inputSchema")?.text().into()))
+            let input_schema = tool.get("inputSchema")?.text().into();
+            let constrains_output = tool.get("outputSchema").is_some_and(constrains_strings);
+            Some((tool.get_str("name")?.into_owned(), Tool { input_schema, constrains_output }))
         });
         lock(&self.0).extend(schemas);
     }
 
     pub fn schema(&self, tool: &str) -> Option<Arc<str>> {
-        lock(&self.0).get(tool).cloned()
+        lock(&self.0).get(tool).map(|tool| tool.input_schema.clone())
     }
+
+    /// Whether a shortened string could break the `outputSchema` of `tool`, or else of any tool.
+    pub fn constrains_output(&self, tool: Option<&str>) -> bool {
+        let tools = lock(&self.0);
+        match tool {
+            Some(name) => tools.get(name).is_some_and(|tool| tool.constrains_output),
+            None => tools.values().any(|tool| tool.constrains_output),
+        }
+    }
+}
+
+fn constrains_strings(schema: Node) -> bool {
+    let mut is_constrained = false;
+    schema.walk(&mut |path, value| {
+        let is_keyword =
+            |key: &Step| ["pattern", "format", "minLength"].iter().any(|name| key.is(name));
+        is_constrained |= !value.is_object() && path.last().is_some_and(is_keyword);
+    });
+    is_constrained
 }
 
 /// Whether the schema says that the argument at `path` is a URL.
@@ -36,12 +62,7 @@ pub fn wants_uri(root: Node, path: &[Step]) -> bool {
             .flat_map(Node::items);
         open.extend(alternatives.chain(referenced(root, schema)).map(|schema| (schema, path)));
         let inner = match path.first() {
-            None if schema
-                .get_str("format")
-                .is_some_and(|format| matches!(&*format, "uri" | "uri-reference" | "url")) =>
-            {
-                return true;
-            }
+            None if is_uri(schema) => return true,
             None => None,
             Some(Step::Item) => schema.get("items"),
             Some(Step::Key(key)) => {
@@ -55,10 +76,14 @@ pub fn wants_uri(root: Node, path: &[Step]) -> bool {
     false
 }
 
+/// `x-mcp-file` is the mark of the proposal for file transfer, which sends a data URL.
+fn is_uri(schema: Node) -> bool {
+    let format = schema.get_str("format").unwrap_or_default();
+    matches!(&*format, "uri" | "uri-reference" | "url") || schema.get("x-mcp-file").is_some()
+}
+
 fn referenced<'a>(root: Node<'a>, schema: Node) -> Option<Node<'a>> {
-    let reference = schema.get_str("$ref")?;
-    let mut steps = reference.strip_prefix('#')?.split('/').skip(1);
-    steps.try_fold(root, |node, step| node.get(&step.replace("~1", "/").replace("~0", "~")))
+    root.pointer(schema.get_str("$ref")?.strip_prefix('#')?)
 }
 
 /// The arguments that the schema marks with `x-mcp-header`, each with its header's name.

@@ -58,10 +58,10 @@ impl Audit {
         Self::with_id(observer.clone(), id, method, Fields::default())
     }
 
-    /// A line of its own, under the same request id, for a download that this request causes.
-    pub fn download(&self) -> Self {
+    /// A line of its own, under the same request id, for a download or a swap that this request causes.
+    pub fn part(&self, method: Method) -> Self {
         let fields = Fields { client: lock(&self.0.fields).client.clone(), ..Fields::default() };
-        Self::with_id(self.0.observer.clone(), self.0.id, Method::GET, fields)
+        Self::with_id(self.0.observer.clone(), self.0.id, method, fields)
     }
 
     fn with_id(observer: Arc<Observer>, id: [u8; 24], method: Method, fields: Fields) -> Self {

@@ -70,6 +70,14 @@ impl MediaType {
         *self == Self::GENERIC
     }
 
+    pub fn is_text(&self) -> bool {
+        formats::is_text(self.as_str())
+    }
+
+    pub fn is_html(&self) -> bool {
+        [formats::HTML, formats::XHTML].contains(&self.as_str())
+    }
+
     /// Whether origins put this label on files of many types.
     pub fn says_little(&self) -> bool {
         [formats::GENERIC, PLAIN, formats::EXCEL].contains(&self.as_str())
@@ -182,6 +190,10 @@ impl TypeSet {
 
     pub fn contains(&self, media_type: &MediaType) -> bool {
         self.0.iter().any(|range| range.covers(media_type))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &MediaType> {
+        self.0.iter()
     }
 
     pub fn with(&self, extra: &MediaType) -> Self {

@@ -15,8 +15,19 @@ impl FileId {
     /// An id that no file has.
     pub const NONE: Self = Self([b'-'; 25]);
 
+    pub const HANDLE_START: &str = "ZmlsZT";
+    pub const HANDLE_LEN: usize = 40;
+
     pub fn random() -> Self {
         Self::from_entropy(&rand::random())
+    }
+
+    /// For a file that was taken from inside a text. Once it has expired, only its id can tell that
+    /// a text which holds its handle is missing something. That leaves 110 random bits.
+    pub(super) fn random_embedded() -> Self {
+        let mut id = Self::random();
+        id.0[..EMBEDDED.len()].copy_from_slice(EMBEDDED);
+        id
     }
 
     pub(super) fn from_entropy(bytes: &[u8; 32]) -> Self {
@@ -33,15 +44,24 @@ impl FileId {
     }
 
     pub fn from_handle(handle: &str) -> Option<Self> {
-        let decoded = STANDARD.decode(Some(handle).filter(|handle| handle.len() == 40)?).ok()?;
+        let decoded = STANDARD
+            .decode(Some(handle).filter(|handle| handle.len() == Self::HANDLE_LEN)?)
+            .ok()?;
         Self::parse(str::from_utf8(&decoded).ok()?.strip_prefix("file:")?)
     }
 
     /// Whether `text` is a handle, or what is left of one that a model has mangled.
     pub fn resembles_handle(text: &str) -> bool {
-        let start = text.get(..28).filter(|_| text.len() <= 48 && text.starts_with("ZmlsZT"));
+        let start =
+            text.get(..28).filter(|_| text.len() <= 48 && text.starts_with(Self::HANDLE_START));
         let decoded = start.and_then(|start| STANDARD.decode(start).ok());
         decoded.is_some_and(|bytes| bytes.strip_prefix(b"file:").is_some_and(is_base32))
+    }
+
+    /// Whether such a text may be for a file that was taken from inside a text.
+    pub fn resembles_embedded(text: &str) -> bool {
+        let start = text.get(..12).and_then(|start| STANDARD.decode(start).ok());
+        start.is_some_and(|start| start.starts_with(&[b"file:", EMBEDDED].concat()))
     }
 }
 
@@ -70,3 +90,4 @@ impl TryFrom<String> for FileId {
 }
 
 const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+const EMBEDDED: &[u8] = b"emb";

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{FileId, StoreOptions};
+use super::{FileId, Spelling, StoreOptions};
 use crate::config::Listen;
 use crate::file::{Checks, Facts};
 use crate::policy::{Digest, Expectation, Label, MediaType, Scheme, Target};
@@ -22,6 +22,9 @@ pub struct Record {
     pub size: u64,
     pub sha256: Digest,
     pub expires_at: Timestamp,
+    /// Only for a file that a handle replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spelling: Option<Spelling>,
     pub(super) blob: String,
 }
 
@@ -66,7 +69,18 @@ impl Record {
         // With the expiry in the name, a sweep needs only a listing. The random ending keeps two
         // racing uploads to one link apart.
         let blob = format!("{BLOBS}/{}-{id}-{:08x}", expires_at.as_second(), rand::random::<u32>());
-        Self { id, owner, filename, media_type, charset, size, sha256, expires_at, blob }
+        Self {
+            id,
+            owner,
+            filename,
+            media_type,
+            charset,
+            size,
+            sha256,
+            expires_at,
+            spelling: None,
+            blob,
+        }
     }
 
     pub fn facts(&self) -> Facts {

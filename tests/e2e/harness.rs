@@ -16,6 +16,7 @@ mod parts;
 mod relay;
 mod reply;
 mod streams;
+mod toolbox;
 mod vitals;
 mod wire;
 
@@ -37,6 +38,7 @@ pub use parts::{DIALECTS, Dialect, LINKS, PDF, PNG, b64, fixture, message, text}
 pub use relay::Relay;
 pub use reply::{Framing, Latch, Reply};
 pub use streams::ForwardProxy;
+pub use toolbox::{Toolbox, handle_in};
 pub use vitals::{ADMIN, until};
 pub use wire::{Head, Stream};
 

@@ -1,5 +1,12 @@
-//! The MCP relay.
+//! The MCP relay, and the server of `fetchgate tools`.
 
+mod blocks;
+mod fetch_tool;
 mod files;
+mod folders;
+mod guard;
 mod http;
+mod long_texts;
+mod read_tool;
+mod round_trip;
 mod stdio;

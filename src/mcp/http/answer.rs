@@ -30,6 +30,7 @@ pub enum HttpError {
     Refused(StatusCode, Option<Bytes>),
     Unreadable(String),
     Unanswered,
+    OldTransport,
 }
 
 impl Answer {
@@ -110,6 +111,14 @@ impl Answer {
 }
 
 impl HttpError {
+    /// Whether asking again may help. 501 is one way to say that there is no such stream.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused(status, _) => matches!(status.as_u16(), 408 | 429 | 500 | 502..=504),
+            failure => matches!(failure, Self::Unreachable(_)),
+        }
+    }
+
     pub fn is_header_mismatch(&self) -> bool {
         let Self::Refused(_, Some(error)) = self else { return false };
         root(error).get("code").is_some_and(|code| code.text() == HEADER_MISMATCH)
@@ -128,12 +137,17 @@ impl fmt::Display for HttpError {
             Self::Refused(status, _) => {
                 let advice = match status.as_u16() {
                     300..=399 => "; redirects are not followed, so give --url the final address",
-                    401 | 403 => "; pass its credentials with --header",
+                    401 | 403 => "; pass its token with --header-env, or for OAuth wrap mcp-remote: fetchgate mcp -- npx -y mcp-remote URL",
                     _ => "",
                 };
                 write!(f, "the MCP server answered with status {}{advice}", status.as_u16())
             }
             Self::Unreadable(why) => write!(f, "the MCP server's message {why}"),
+            Self::OldTransport => f.write_str(
+                "the MCP server speaks the old HTTP+SSE transport, and --url needs Streamable HTTP. \
+                 Give its newer URL, which often ends in /mcp, or wrap mcp-remote: \
+                 fetchgate mcp -- npx -y mcp-remote URL --transport sse-only",
+            ),
             Self::Unanswered => f.write_str("the MCP server ended its response without an answer"),
         }
     }

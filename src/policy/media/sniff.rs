@@ -28,8 +28,10 @@ pub(super) fn sniff(head: &[u8]) -> Content {
     }
 }
 
+/// Whether these bytes are a file even if nobody says so. Two bytes could be chance.
 pub fn has_signature(head: &[u8]) -> bool {
     matches!(sniff(head), Content::Signed(_))
+        && !matches!(head, [b'M', b'Z', ..] | [0xff, 0xfb, ..])
 }
 
 /// Text in any encoding: UTF-16 with its mark, or bytes free of the controls that text never has.

@@ -71,6 +71,15 @@ impl Relay {
         result["content"][0]["text"].as_str().unwrap().to_owned()
     }
 
+    /// What the client gets when a tool answers with `text`.
+    pub async fn text_of(&mut self, text: &str) -> String {
+        let result = self
+            .result_of("tools/call", json!({"content": [{"type": "text", "text": text}]}))
+            .await;
+        assert!(result.get("isError").is_none(), "{result}");
+        result["content"][0]["text"].as_str().unwrap().to_owned()
+    }
+
     /// What the server gets when the tool `t` is called with `arguments`.
     pub async fn arguments_of(&mut self, arguments: Value) -> Value {
         self.client.send(Self::call("in", arguments)).await;

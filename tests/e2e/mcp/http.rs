@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Ca, Framing, Latch, Origin, Relay, Reply, Seen, Setup};
+use crate::harness::{Ca, ForwardProxy, Framing, Latch, Origin, Relay, Reply, Seen, Setup};
 
 #[tokio::test]
 async fn a_client_that_does_not_wait_still_calls_within_the_session_and_ends_it() {
@@ -123,6 +123,60 @@ async fn https_is_verified() {
         let mut relay = Relay::spawn(&mut setup.command(&["mcp", "--url", &url]));
         relay.client.send(Relay::call(1, json!({}))).await;
         assert!(relay.client.next_line().await.contains(expected));
+    }
+}
+
+#[tokio::test]
+async fn the_servers_own_stream_is_opened_again_after_a_502() {
+    let (gets, news) = (AtomicU8::new(0), json!({"jsonrpc": "2.0", "method": "news"}));
+    let stream = events(format!("data: {news}\n\n"));
+    let origin = Origin::plain().answering(move |seen| match &*seen.method {
+        "GET" if gets.fetch_add(1, Ordering::SeqCst) == 0 => Reply::status(502),
+        "GET" => stream.clone(),
+        _ => json_reply(Relay::answer(0, json!({"protocolVersion": "2025-11-25"}))),
+    });
+    let (_setup, mut relay) = initialized(&origin).await;
+    assert_eq!(relay.client.next().await, news);
+}
+
+#[tokio::test]
+async fn a_server_of_the_old_transport_is_named_as_one() {
+    let origin = Origin::plain().answering(|seen| match &*seen.method {
+        "GET" => events("event: endpoint\ndata: /messages\n\n".to_owned()),
+        _ => Reply::status(405),
+    });
+    let (_setup, mut relay) = start(&origin).await;
+    relay.client.send(INITIALIZE).await;
+    let error = relay.client.next_line().await;
+    assert!(error.contains("HTTP+SSE") && error.contains("mcp-remote"), "{error}");
+}
+
+#[tokio::test]
+async fn a_server_is_reached_through_the_upstream_proxy_with_a_header_from_the_environment() {
+    let origin = Origin::serving(json_reply(Relay::answer(1, json!("done"))));
+    let proxy = ForwardProxy::to(&origin);
+    let toml =
+        proxy.setting() + "upstream.username = 'gate'\nupstream.password = { env = 'PASSWORD' }";
+    let setup =
+        Setup::new(&[], &toml).await.env("PASSWORD", "sesame").env("TOKEN", "Bearer secret\n");
+    for host in ["files.test", "localhost"] {
+        let url = origin.url_as(host, "/");
+        let mut relay = Relay::spawn(&mut setup.command(&[
+            "mcp",
+            "--url",
+            &url,
+            "--header-env",
+            "Authorization=TOKEN",
+        ]));
+        relay.client.send(Relay::call(1, json!({}))).await;
+        assert_eq!(relay.client.next().await["result"], "done");
+    }
+    let [asked] = &proxy.asked.all()[..] else { panic!("loopback is dialled directly") };
+    assert_eq!(asked.header("proxy-authorization"), Some("Basic Z2F0ZTpzZXNhbWU="));
+    assert_eq!(origin.requests.nth(0).await.header("authorization"), Some("Bearer secret"));
+    for pair in ["Authorization=UNSET", "Authorization=Bearer secret"] {
+        let outcome = setup.run(&["mcp", "--url", &origin.url("/"), "--header-env", pair]).await;
+        assert!(!outcome.assert_exit(2).assert_says("--header-env").stderr.contains("secret"));
     }
 }
 

@@ -54,13 +54,35 @@ async fn a_broken_or_oversized_answer_fails_only_its_own_call() {
 }
 
 #[tokio::test]
-async fn a_line_that_is_not_json_fails_a_call_that_stays_unanswered_and_only_once() {
+async fn a_broken_message_with_no_id_fails_a_call_that_stays_unanswered_and_only_once() {
     let (_setup, mut relay) = start("").await;
     call(&mut relay, &[41]).await;
-    relay.server.send("Traceback (most recent call last):").await;
+    relay.server.send(r#"{"jsonrpc":"2.0","result":Traceback (most recent call last):"#).await;
     assert!(relay.tool_error(41).await.contains("Traceback"));
     relay.server.send(Relay::answer(41, json!({}))).await;
     relay.assert_idle().await;
+}
+
+#[tokio::test]
+async fn a_stray_line_fails_no_call_however_late_the_answer_is() {
+    let (_setup, mut relay) = start("").await;
+    call(&mut relay, &[1]).await;
+    for line in ["Working...", "{'id': 1}", r#"sending {"jsonrpc":"2.0","id":1,"result":{}}"#] {
+        relay.server.send(line).await;
+    }
+    // Longer than a call may take after a broken message.
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    relay.server.send(Relay::answer(1, json!("late"))).await;
+    assert_eq!(relay.client.next().await, Relay::answer(1, json!("late")));
+}
+
+#[tokio::test]
+async fn the_relay_ends_with_its_client_although_the_server_has_stopped_reading() {
+    let setup = Setup::new(&[], "").await;
+    let mut relay = Relay::spawn(&mut setup.command(&["mcp", "--", "sleep", "300"]));
+    relay.client.send(Relay::call(1, json!("x".repeat(200_000)))).await;
+    relay.client.close();
+    assert_eq!(relay.exited().await, Some(128 + 15));
 }
 
 #[tokio::test]

@@ -1,0 +1,111 @@
+//! A private proxy for one command, as `run` and `mcp --guard` have it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use tokio::process::{Child, Command};
+
+use super::env::{self, TOKEN_VARIABLE};
+use super::relay_flags::RelayFlags;
+use super::serve::raise_descriptor_limit;
+use super::{Failure, PolicyFlags, child};
+use crate::config::{Config, Source};
+use crate::daemon::Daemon;
+use crate::observe::{Audience, Observer, notice};
+use crate::policy::Secret;
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct GuardFlags {
+    /// Hosts that the command should reach directly, separated by commas
+    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
+    no_proxy: String,
+
+    /// Append audit lines to FILE, such as for `fetchgate suggest`
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+
+    /// Print no refusals
+    #[arg(long, short)]
+    quiet: bool,
+
+    #[command(flatten)]
+    policy: PolicyFlags,
+
+    #[command(flatten)]
+    relay: RelayFlags,
+}
+
+pub struct Guard {
+    pub daemon: Daemon,
+    flags: GuardFlags,
+}
+
+impl GuardFlags {
+    pub fn apply(&self, source: Source) -> Source {
+        let Self { log, policy, relay, .. } = self.clone();
+        Source { log_file: log, ..policy.apply(relay.apply(source)) }
+    }
+
+    /// Whether any is given that means nothing without a proxy.
+    pub fn need_proxy(&self) -> bool {
+        Self { log: None, ..self.clone() } != Self::default()
+    }
+}
+
+impl Guard {
+    /// `source` has had the flags applied.
+    pub fn start(flags: GuardFlags, source: Source, config: Config) -> Result<Self, Failure> {
+        let audience = if flags.quiet { Audience::Command } else { Audience::Wrapper };
+        let policy = source.file.is_some().then(|| format!("using {}", source.describe()));
+        let daemon = Daemon::private(source, config, audience)?;
+        let listen = daemon.generation().gateway.config().listen.clone();
+        let listeners = [("a2a", listen.a2a), ("links", listen.links)].into_iter();
+        let listeners = listeners
+            .filter_map(|(name, address)| Some(format!("{name} listener on {}", address?)));
+        policy.into_iter().chain(listeners).filter(|_| !flags.quiet).for_each(notice);
+        Ok(Self { daemon, flags })
+    }
+
+    /// Starts the command behind the proxy. `prepare` has the last word on how.
+    pub async fn spawn(
+        &self,
+        words: &[OsString],
+        prepare: impl FnOnce(&mut Command),
+    ) -> Result<Child, Failure> {
+        let generation = self.daemon.generation();
+        let config = generation.gateway.config();
+        let token = std::env::var(TOKEN_VARIABLE).ok();
+        let client = token.and_then(|token| config.client_with(&Secret::new(token)));
+
+        let mut command = child::command(words);
+        // The point of a credential in the policy is that the agent never holds it.
+        for name in &config.secret_variables {
+            command.env_remove(name);
+        }
+        for (name, mut value) in
+            env::variables(&config.listen.url(), client, &generation.trust, &self.flags.no_proxy)
+        {
+            if let ("JAVA_TOOL_OPTIONS", Ok(present)) = (name, std::env::var(name)) {
+                value = format!("{present} {value}");
+            }
+            command.env(name, value);
+        }
+        prepare(&mut command);
+        let child = child::spawn(&mut command)?;
+        // Only now, so that the command keeps the limit that it would have had.
+        raise_descriptor_limit();
+        Ok(child)
+    }
+
+    /// Call this once the command has exited.
+    pub async fn finish(self) -> Arc<Observer> {
+        // Its connections closed with it. What became of them has yet to be told.
+        _ = tokio::time::timeout(LAST_CONNECTIONS, self.daemon.drain()).await;
+        self.daemon.into_observer()
+    }
+}
+
+const LAST_CONNECTIONS: Duration = Duration::from_millis(200);

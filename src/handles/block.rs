@@ -1,0 +1,130 @@
+//! MCP's image, audio and blob members, which are files whatever their size.
+
+use std::ops::Range;
+
+use crate::json::{DataUrlHeader, Edit, Node, Object, Step, quote};
+use crate::policy::{Label, MediaType};
+
+pub struct Typed<'a> {
+    pub string: Node<'a>,
+    pub label: Label,
+    pub block: Option<Block>,
+}
+
+/// An object that a client would display. With a handle in it, it would be a broken picture.
+pub struct Block {
+    range: Range<usize>,
+    slot: Slot,
+    /// What its `type` promises that its media type starts with. `None` if clients know no such block.
+    family: Option<&'static str>,
+    /// The object that has the bytes and their `mimeType`.
+    holder: Range<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Slot {
+    /// In a tool's `content`.
+    List,
+    /// A prompt's message holds just one block.
+    Single,
+    /// In the `contents` of `resources/read`, which are not content blocks.
+    Resource,
+}
+
+impl<'a> Typed<'a> {
+    /// `is_protocol` is false in a server's own data, where nothing is displayed.
+    pub fn read(root: Node, object: Node<'a>, path: &[Step], is_protocol: bool) -> Option<Self> {
+        let kind = object.get("type").map(|kind| kind.prefix(16));
+        let (holder, key, family) = match kind.as_deref() {
+            Some("image") => (object, "data", Some("image/")),
+            Some("audio") => (object, "data", Some("audio/")),
+            Some("blob") if object.get("data").is_some() => (object, "data", None),
+            Some("resource") => (object.get("resource")?, "blob", Some("")),
+            _ => (object.get("uri").map(|_| object)?, "blob", Some("")),
+        };
+        let string = holder.get(key).filter(|string| !string.content().is_empty())?;
+        let slot = match (path, kind) {
+            ([.., key, Step::Item], Some(_)) if key.is("content") => Some(Slot::List),
+            ([.., key], Some(_)) if key.is("content") => Some(Slot::Single),
+            ([.., key, Step::Item], None) if key.is("contents") => Some(Slot::Resource),
+            _ => None,
+        };
+        let (range, label) = (object.range_in(root), label_of(holder));
+        let block = slot.filter(|_| is_protocol).map(|slot| Block {
+            range,
+            slot,
+            family,
+            holder: holder.range_in(root),
+        });
+        Some(Self { string, label, block })
+    }
+}
+
+impl Block {
+    pub fn can_show(&self, media_type: &MediaType) -> bool {
+        self.family.is_some_and(|family| media_type.as_str().starts_with(family))
+    }
+
+    /// Text in its place. `None` where a handle can stand in for the bytes.
+    pub fn replaced(&self, root: Node, handle: &str, caption: &str) -> Option<Edit> {
+        let object = root.at(self.range.clone());
+        let members =
+            ["annotations", "_meta"].into_iter().filter_map(|name| Some((name, object.get(name)?)));
+        let first =
+            members.fold(text_block(handle), |block, (name, value)| block.with(name, value.text()));
+        let blocks = match self.slot {
+            Slot::List => format!("{first},{}", self.caption(root, caption)),
+            Slot::Single => first.to_string(),
+            Slot::Resource => return None,
+        };
+        Some((self.range.clone(), blocks))
+    }
+
+    /// It stays, under its true type, and the handle follows it where there is room.
+    pub fn shown(
+        &self,
+        root: Node,
+        media_type: &MediaType,
+        handle: &str,
+        caption: &str,
+    ) -> Vec<Edit> {
+        let (holder, true_type) = (root.at(self.holder.clone()), quote(media_type.as_str()));
+        let last = self.holder.end - 1;
+        let label = (label_of(holder).media_type != *media_type).then(|| {
+            match holder.pointer("/mimeType") {
+                Some(label) => (label.range_in(root), true_type),
+                None => (last..last, format!(",\"mimeType\":{true_type}")),
+            }
+        });
+        let more = match self.slot {
+            Slot::List => Some(format!(",{},{}", text_block(handle), self.caption(root, caption))),
+            Slot::Single => None,
+            Slot::Resource => {
+                let entry = Object::default().with_some("uri", holder.get_str("uri"));
+                let entry = entry.with_str("mimeType", "text/plain");
+                Some(format!(",{}", entry.with_str("text", format!("{handle}\n{caption}"))))
+            }
+        };
+        label.into_iter().chain(more.map(|more| (self.range.end..self.range.end, more))).collect()
+    }
+
+    fn caption(&self, root: Node, caption: &str) -> Object<'static> {
+        let uri = root.at(self.holder.clone()).get("uri").map(|uri| uri.prefix(MAX_NAME));
+        let uri = uri.filter(|uri| DataUrlHeader::parse(uri).is_none());
+        let source = uri.map(|uri| format!(" It is the resource {uri}")).unwrap_or_default();
+        // A block that was meant for the user alone needs no caption for the model.
+        let annotations = root.at(self.range.clone()).get("annotations");
+        let block = text_block(&format!("{caption}{source}"));
+        annotations.into_iter().fold(block, |block, value| block.with("annotations", value.text()))
+    }
+}
+
+fn label_of(holder: Node) -> Label {
+    holder.get("mimeType").map_or(Label::NONE, |label| Label::parse(&label.prefix(MAX_NAME)))
+}
+
+fn text_block(text: &str) -> Object<'static> {
+    Object::default().with_str("type", "text").with_str("text", text)
+}
+
+const MAX_NAME: usize = 256;

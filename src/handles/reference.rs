@@ -1,0 +1,95 @@
+//! Finds the handles in a JSON document.
+
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::nested::lifter;
+use super::position::position_of;
+use super::shorten::gap_around;
+use super::written::is_symbol;
+use crate::budget::Meter;
+use crate::json::{DataUrlHeader, Node};
+use crate::refusal::Refusal;
+use crate::store::{FileId, Position};
+
+/// A handle that may stand for its file. A model may have mangled it.
+pub struct Reference {
+    pub handle: String,
+    /// What the file replaces, as the document writes it.
+    pub range: Range<usize>,
+    pub position: Position,
+    /// The string, if it holds nothing else but blanks and a data URL's header.
+    pub string: Option<Range<usize>>,
+}
+
+/// The text of such a string.
+pub struct WholeReference<'a> {
+    pub data_url: Option<DataUrlHeader<'a>>,
+    pub handle: &'a str,
+}
+
+/// A quick look at JSON as it is written. No encoder escapes a letter.
+pub fn may_hold_handle(written: &str) -> bool {
+    memmem::find(written.as_bytes(), FileId::HANDLE_START.as_bytes()).is_some()
+}
+
+impl Reference {
+    /// In order, and without those that are only mentioned.
+    pub fn all_in(root: Node, meter: &mut Meter) -> Result<Vec<Self>, Refusal> {
+        let mut references = Vec::new();
+        root.try_walk(&mut |_, node| {
+            if may_hold_handle(node.content()) {
+                meter.allocate(node.text().len())?;
+                let (text, mut lift) = (node.as_str().unwrap_or_default(), lifter(node, root));
+                let string = WholeReference::parse(&text).map(|_| node.range_in(root));
+                for found in Self::in_text(&text, string) {
+                    meter.count_edit()?;
+                    references.push(Self { range: lift(found.range.clone()), ..found });
+                }
+                meter.free(node.text().len());
+            }
+            meter.consume(node.text().len())
+        })?;
+        Ok(references)
+    }
+
+    fn in_text(text: &str, string: Option<Range<usize>>) -> impl Iterator<Item = Self> {
+        let mut taken = 0;
+        memmem::find_iter(text.as_bytes(), FileId::HANDLE_START).filter_map(move |start| {
+            let handle = match WholeReference::parse(text).filter(|_| string.is_some()) {
+                Some(whole) => text[start..].starts_with(whole.handle).then_some(whole.handle)?,
+                None => handle_at(&text[start..])?,
+            };
+            let range = start..start + handle.len();
+            let (position, range) = match gap_around(range.clone(), text) {
+                Some(gap) => (Position::Gap, gap),
+                None => (position_of(range.clone(), text), range),
+            };
+            let is_mentioned = position == Position::Elsewhere
+                && string.is_none()
+                && !FileId::resembles_embedded(handle);
+            if is_mentioned || range.start < taken {
+                return None;
+            }
+            taken = range.end;
+            Some(Self { handle: handle.to_owned(), range, position, string: string.clone() })
+        })
+    }
+}
+
+impl<'a> WholeReference<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let data_url = (text.len() <= LONGEST).then(|| DataUrlHeader::parse_base64(text))?;
+        let handle = text[data_url.as_ref().map_or(0, |header| header.text.len())..].trim();
+        FileId::resembles_handle(handle).then_some(Self { data_url, handle })
+    }
+}
+
+/// The handle that `text` starts with, or what is left of one.
+fn handle_at(text: &str) -> Option<&str> {
+    let length = text.bytes().take(FileId::HANDLE_LEN).take_while(|&byte| is_symbol(byte)).count();
+    Some(&text[..length]).filter(|handle| FileId::resembles_handle(handle))
+}
+
+const LONGEST: usize = 1024;

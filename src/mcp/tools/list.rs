@@ -1,0 +1,69 @@
+//! The tools as a model reads of them. Every conversation pays for these words.
+
+use rmcp::model::{Tool, ToolAnnotations};
+use serde_json::{Value, json};
+
+use super::Toolbox;
+use super::text::DEFAULT_PAGE;
+use crate::gateway::GatewayClient;
+
+impl Toolbox {
+    pub(super) fn list(&self) -> Vec<Tool> {
+        let (string, boolean, count) =
+            (json!({"type": "string"}), json!({"type": "boolean"}), json!({"type": "integer"}));
+        let page = json!({"type": "integer", "default": DEFAULT_PAGE});
+        let described = |text: &str| json!({"type": "string", "description": text});
+        let reads = || ToolAnnotations::new().read_only(true).open_world(false);
+        let mut tools = vec![
+            tool(
+                "fetch",
+                "Download a URL. Text comes in pages, HTML as Markdown unless raw, anything else as a file handle.",
+                json!({"url": string, "max_length": page, "start_index": count, "raw": boolean,
+                       "sha256": described("Expected digest"), "type": described("Expected media type")}),
+                &["url"],
+            )
+            .annotate(reads().open_world(true)),
+            tool(
+                "read_handle",
+                "Read or search the text behind a handle, or see its image. Counts are in characters.",
+                json!({"handle": string, "offset": count, "limit": page,
+                       "pattern": described("Regular expression"), "pointer": described("JSON Pointer")}),
+                &["handle"],
+            )
+            .annotate(reads()),
+        ];
+        if let Some(folders) = self.folders.describe() {
+            let properties = json!({"handle": string, "path": string, "overwrite": boolean});
+            let save = tool(
+                "save_handle",
+                &format!("Save a handle's file in {folders}."),
+                properties,
+                &["handle", "path"],
+            );
+            let load = tool(
+                "load_file",
+                "Get a handle for a file there.",
+                json!({"path": string}),
+                &["path"],
+            );
+            tools.extend([save.annotate(reads().read_only(false)), load.annotate(reads())]);
+        }
+        // Whether a daemon serves links is its own affair, and it says so if not.
+        if self.config().serves_links() || matches!(self.gateway, GatewayClient::Daemon(_)) {
+            let description =
+                "Get an expiring link with which anyone can download a handle's file.";
+            tools.push(tool("link_handle", description, json!({"handle": string}), &["handle"]));
+        }
+        tools
+    }
+}
+
+fn tool(name: &'static str, description: &str, properties: Value, required: &[&str]) -> Tool {
+    let schema =
+        [("type", json!("object")), ("properties", properties), ("required", json!(required))];
+    Tool::new(
+        name,
+        description.to_owned(),
+        serde_json::Map::from_iter(schema.map(|(key, value)| (key.to_owned(), value))),
+    )
+}

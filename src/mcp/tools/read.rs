@@ -1,0 +1,105 @@
+//! The `read_handle` tool.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rmcp::model::ContentBlock;
+use serde::Deserialize;
+
+use super::fetch::marked;
+use super::text::{self, Window};
+use super::{Answer, Toolbox, wrong};
+use crate::json::Node;
+use crate::policy::Size;
+use crate::refusal::Refusal;
+use crate::sync::lock;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Arguments {
+    handle: String,
+    offset: Option<usize>,
+    limit: Option<usize>,
+    pattern: Option<String>,
+    pointer: Option<String>,
+}
+
+impl Toolbox {
+    pub(super) async fn read_handle(&self, arguments: Arguments) -> Answer {
+        let _only_one = self.reading.lock().await;
+        let (id, file) = self.open(&arguments.handle).await?;
+        let (media_type, size) = (file.label.media_type.clone(), file.length.unwrap_or(u64::MAX));
+        let unreadable = |why: &str| {
+            wrong(
+                format!("the file ({media_type}, {size} bytes) {why}"),
+                "Pass its handle to a tool that can read it, or save it.",
+            )
+        };
+        let is_image = VISIBLE.contains(&media_type.as_str());
+        if Size(size) > if is_image { LARGEST_IMAGE } else { self.longest_text() } {
+            return Err(unreadable("is too large to show"));
+        }
+        let bytes = text::load(file.content).await?;
+        if is_image {
+            return Ok(vec![ContentBlock::image(STANDARD.encode(bytes), media_type.as_str())]);
+        }
+        let source = lock(&self.pages).source_of(id);
+        let read = async move {
+            let text = text::decode(&bytes, &file.label)?;
+            Some(
+                arguments.read(&text).map(|(about, text)| marked(&about, source.as_deref(), &text)),
+            )
+        };
+        let text = self.fetcher.spool.budget.pool.offload_if_large(size as usize, read).await;
+        Ok(vec![ContentBlock::text(
+            text.ok_or_else(|| unreadable("is neither text nor a picture"))??,
+        )])
+    }
+}
+
+impl Arguments {
+    fn read(&self, text: &str) -> Result<(String, String), Refusal> {
+        let window = Window::new(self.offset, self.limit);
+        let value = self
+            .pointer
+            .as_deref()
+            .filter(|pointer| !pointer.is_empty())
+            .map(|pointer| pointed_at(text, pointer))
+            .transpose()?;
+        let value = value.map(|value| value.as_str().unwrap_or(value.text().into()));
+        let text = value.as_deref().unwrap_or(text);
+        match self.pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
+            Some(pattern) => window.matches(text, pattern),
+            None => window.page(text, "offset").map(|(about, page)| (about, page.to_owned())),
+        }
+    }
+}
+
+fn pointed_at<'a>(text: &'a str, pointer: &str) -> Result<Node<'a>, Refusal> {
+    let root = Node::parse(text.as_bytes()).map_err(|_| {
+        wrong("the text is not JSON", "Leave out pointer, and use pattern or offset.")
+    })?;
+    root.pointer(pointer).ok_or_else(|| {
+        // The nearest value that is there shows what would have worked.
+        let mut parents =
+            pointer.rmatch_indices('/').map(|(at, _)| &pointer[..at]).take(MOST_NAMES);
+        let (path, parent) =
+            parents.find_map(|path| Some((path, root.pointer(path)?))).unwrap_or(("", root));
+        let names: Vec<_> =
+            parent.entries().take(MOST_NAMES).map(|(key, _)| key.prefix(40)).collect();
+        let holds = if parent.is_array() {
+            format!("{} items", parent.items().count())
+        } else {
+            format!("the members {names:?}")
+        };
+        wrong(
+            format!("there is no value at {pointer:.200}"),
+            format!("A pointer starts with a slash. \"{path:.200}\" has {holds}."),
+        )
+    })
+}
+
+/// What the models' APIs take. Anything else would fail the whole conversation.
+const VISIBLE: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// 5 MiB as base64.
+const LARGEST_IMAGE: Size = Size::kib(3840);
+const MOST_NAMES: usize = 30;

@@ -1,0 +1,114 @@
+//! A stored file as text, and bounded pieces of it. Models count characters, so these do too.
+
+use std::fmt::Write;
+
+use encoding_rs::{Encoding, UTF_8};
+use futures_util::TryStreamExt;
+use regex::RegexBuilder;
+
+use super::wrong;
+use crate::http::Blocks;
+use crate::policy::{Label, SNIFF_LEN, is_text};
+use crate::refusal::Refusal;
+
+pub const DEFAULT_PAGE: usize = 5000;
+
+/// Some characters of a text.
+pub struct Window {
+    pub start: usize,
+    pub length: usize,
+}
+
+pub async fn load(content: Blocks) -> Result<Vec<u8>, Refusal> {
+    content
+        .try_fold(Vec::new(), async |mut all, block| {
+            all.extend_from_slice(&block);
+            Ok(all)
+        })
+        .await
+}
+
+/// `None` for bytes that are no text.
+pub fn decode(bytes: &[u8], label: &Label) -> Option<String> {
+    let encoding = label.charset.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
+    let is_text = label.media_type.is_text()
+        || (label.media_type.is_generic() && is_text(&bytes[..bytes.len().min(SNIFF_LEN)]));
+    is_text.then(|| encoding.unwrap_or(UTF_8).decode(bytes).0.into_owned())
+}
+
+impl Window {
+    pub fn new(start: Option<usize>, length: Option<usize>) -> Self {
+        Self {
+            start: start.unwrap_or(0),
+            length: length.unwrap_or(DEFAULT_PAGE).clamp(1, LONGEST_PAGE),
+        }
+    }
+
+    /// A line that says which part it is, and that part. `parameter` is how to ask for the next.
+    pub fn page<'a>(&self, text: &'a str, parameter: &str) -> Result<(String, &'a str), Refusal> {
+        let (total, page) = (text.chars().count(), first(self.rest(text, parameter)?, self.length));
+        let end = self.start + page.chars().count();
+        let more = if end < total {
+            format!(" For more, call again with {parameter}={end}.")
+        } else {
+            String::new()
+        };
+        Ok((format!("Characters {} to {end} of {total}.{more}", self.start), page))
+    }
+
+    /// The same for the matches of `pattern`: a line each, with its offset and what is around it.
+    pub fn matches(&self, text: &str, pattern: &str) -> Result<(String, String), Refusal> {
+        let pattern =
+            RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| {
+                wrong(
+                    format!("the pattern is wrong: {:.300}", error.to_string()),
+                    "There is no look-around, and no back reference.",
+                )
+            })?;
+        let (mut at, mut offset) = (text.len() - self.rest(text, "offset")?.len(), self.start);
+        let (mut lines, mut count, mut used, mut from) = (String::new(), 0, 0, at);
+        // Each search may read to the end, so their number is what bounds the time.
+        while let Some(found) = text.get(from..).and_then(|_| pattern.find_at(text, from)) {
+            offset += text[at..found.start()].chars().count();
+            at = found.start();
+            let before = text[text.ceil_char_boundary(at.saturating_sub(CONTEXT))..at]
+                .rsplit('\n')
+                .next()
+                .unwrap_or_default();
+            let after = first(&text[found.end()..], CONTEXT).lines().next().unwrap_or_default();
+            let line = format!("{before}{}{after}", first(found.as_str(), self.length));
+            used += line.chars().count();
+            if count == MOST_MATCHES || (count > 0 && used > self.length) {
+                return Ok((
+                    format!(
+                        "{count} matches, by offset. For more, call again with offset={offset}."
+                    ),
+                    lines,
+                ));
+            }
+            _ = writeln!(lines, "{offset}: {line}");
+            count += 1;
+            from = found.end().max(at + text[at..].chars().next().map_or(1, char::len_utf8));
+        }
+        Ok((format!("{count} matches, by offset."), lines))
+    }
+
+    fn rest<'a>(&self, text: &'a str, parameter: &str) -> Result<&'a str, Refusal> {
+        let rest = &text[first(text, self.start).len()..];
+        if rest.is_empty() && self.start > 0 {
+            return Err(wrong(
+                format!("the text has only {} characters", text.chars().count()),
+                format!("Give a lower {parameter}."),
+            ));
+        }
+        Ok(rest)
+    }
+}
+
+fn first(text: &str, characters: usize) -> &str {
+    &text[..text.char_indices().nth(characters).map_or(text.len(), |(at, _)| at)]
+}
+
+const LONGEST_PAGE: usize = 1_000_000;
+const MOST_MATCHES: usize = 100;
+const CONTEXT: usize = 100;

@@ -1,0 +1,48 @@
+//! How a file was written in the message that it was taken from, so that it can be put back.
+
+use serde::{Deserialize, Serialize};
+
+use super::FileId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase", tag = "form")]
+pub enum Spelling {
+    Base64 {
+        position: Position,
+        /// False for what may just as well be a token, which its server wants back unchanged.
+        is_recognised: bool,
+        /// A second stored file with the very characters, unless they were standard base64.
+        original: Option<FileId>,
+    },
+    /// A long text, of which so many bytes at the start and the end were left in the message.
+    Text { head: usize, tail: usize },
+}
+
+/// Where a file or a handle stands in a string.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Position {
+    Whole,
+    /// As a whole string of the JSON in the string, or of JSON inside that, and so on.
+    JsonString {
+        depth: u32,
+    },
+    DataUrl,
+    /// In the note that stands for the middle of a long text.
+    Gap,
+    Elsewhere,
+}
+
+impl Spelling {
+    /// Whether it was taken from inside a longer string.
+    pub fn is_embedded(self) -> bool {
+        matches!(self, Self::Base64 { position, .. } if position != Position::Whole)
+    }
+
+    pub fn original(self) -> Option<FileId> {
+        match self {
+            Self::Base64 { original, .. } => original,
+            Self::Text { .. } => None,
+        }
+    }
+}

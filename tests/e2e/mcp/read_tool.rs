@@ -1,0 +1,69 @@
+//! The `read_handle` tool.
+
+use serde_json::{Value, json};
+
+use crate::harness::{PNG, Relay, Setup, Toolbox, b64, pdf};
+
+#[tokio::test]
+async fn json_on_one_line_is_read_in_pieces_by_pattern_and_by_pointer() {
+    let rows: Vec<_> = (0..9000).map(|id| json!({"id": id, "name": format!("Zoë {id}")})).collect();
+    let (setup, text) = (Setup::new(&[], "").await, json!({"a/b": rows}).to_string());
+    let (handle, mut tools) =
+        (Relay::start(&setup).await.stow(text.as_bytes()).await, Toolbox::start(&setup, &[]));
+    let with = |mut arguments: Value| {
+        arguments["handle"] = json!(handle);
+        arguments
+    };
+    let found = tools.text("read_handle", with(json!({"pattern": "Zoë 777\\b"}))).await;
+    let offset = text[..text.find("Zoë 777\"").unwrap()].chars().count();
+    assert!(
+        found.starts_with(&format!("1 matches, by offset.\n\n{offset}: ")) && found.len() < 300,
+        "{found}"
+    );
+    let piece = tools.text("read_handle", with(json!({"offset": offset, "limit": 7}))).await;
+    assert!(piece.ends_with(&format!("offset={}.\n\nZoë 777", offset + 7)), "{piece}");
+    assert!(
+        tools
+            .text("read_handle", with(json!({"pointer": "/a~1b/8999/name"})))
+            .await
+            .ends_with("\n\nZoë 8999")
+    );
+    for pattern in ["", "Zoë", ".*", "x*"] {
+        let bounded = tools.text("read_handle", with(json!({"pattern": pattern}))).await;
+        assert!(bounded.chars().count() < 6000, "{pattern}");
+    }
+    for (arguments, advice) in [
+        (json!({"pointer": "/rows/1"}), r#"has the members ["a/b"]"#),
+        (json!({"pointer": "/a~1b/9000"}), "has 9000 items"),
+        (json!({"pattern": "("}), "the pattern is wrong"),
+        (json!({"offset": 9_000_000}), "Give a lower offset"),
+        (json!({"offset": -1}), "the arguments are wrong"),
+    ] {
+        let error = tools.error("read_handle", with(arguments)).await;
+        assert!(error.contains(advice), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_picture_is_shown_and_other_bytes_never_are() {
+    let setup = Setup::new(&[], "").await;
+    let (mut relay, mut tools) = (Relay::start(&setup).await, Toolbox::start(&setup, &[]));
+    let (picture, document) = (relay.stow(PNG).await, relay.stow(&pdf(5000)).await);
+    let shown = tools.call("read_handle", json!({"handle": picture})).await;
+    assert_eq!(
+        shown["content"],
+        json!([{"type": "image", "mimeType": "image/png", "data": b64(PNG)}])
+    );
+    assert!(
+        tools
+            .error("read_handle", json!({"handle": document}))
+            .await
+            .contains("application/pdf, 5000 bytes")
+    );
+    assert!(
+        tools
+            .error("read_handle", json!({"handle": document[..30]}))
+            .await
+            .starts_with("not_found")
+    );
+}
