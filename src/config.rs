@@ -35,6 +35,8 @@ pub struct Source {
     pub max_size: Option<Size>,
     pub tunnel: Vec<HostPattern>,
     pub allow: Vec<Origin>,
+    /// For a command that only downloads, and would skip the usual `api` rules of `allow`.
+    pub allow_as_fetch: bool,
     pub peer: Vec<HostPattern>,
     pub a2a: Option<RelayFlag>,
     pub a2a_url: Option<Target>,

@@ -30,7 +30,7 @@ pub struct Tools {
 
 impl Tools {
     pub(super) async fn run(self, source: Source) -> Result<Done, Failure> {
-        let config = Arc::new(self.policy.apply(source).load()?);
+        let config = Arc::new(Source { allow_as_fetch: true, ..self.policy.apply(source) }.load()?);
         config.warnings().iter().for_each(warning);
         let folders =
             Folders::open(&self.dir).map_err(|error| Failure::Usage(format!("--dir: {error}")))?;

@@ -64,8 +64,10 @@ pub fn build(
     written.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
     for origin in &source.allow {
         let mut rule = allow_flag(origin, &base);
-        // This rule comes first, and would leave a private peer's answers unchecked.
-        if source.peer.iter().any(|peer| peer.matches(&origin.host, origin.port)) {
+        if source.allow_as_fetch {
+            rule.settings.action = Action::Fetch;
+        } else if source.peer.iter().any(|peer| peer.matches(&origin.host, origin.port)) {
+            // This rule comes first, and would leave a private peer's answers unchecked.
             rule.settings.action = Action::A2a;
         }
         add(rule, None)?;

@@ -15,7 +15,7 @@ import httpx
 import pytest
 from mcp import Client, StdioServerParameters, types
 
-from harness import tools
+from desktop.client import reference_server
 from harness.gate import finish
 
 pytestmark = pytest.mark.anyio
@@ -84,11 +84,6 @@ def everything(request, listening, node_script):
     if request.param == "stdio":
         return ["--", *reference_server("everything"), "stdio"]
     return listening(node_script(HERE / "servers/mcp_everything.mjs", "mcp"))
-
-
-def reference_server(name):
-    package = tools.folder("mcp") / f"node_modules/@modelcontextprotocol/server-{name}"
-    return [tools.program("node", "node"), package / "dist/index.js"]
 
 
 async def text(client, tool, **arguments):

@@ -97,6 +97,20 @@ async fn an_inside_host_is_refused_directly_and_by_redirect() {
 }
 
 #[tokio::test]
+async fn allow_opens_one_private_origin_and_its_files_are_still_checked() {
+    let [wiki, other] = [(); 2].map(|()| Origin::tls().at(FORBIDDEN, 0).serving(Reply::ok("news")));
+    let setup = Setup::new(&[&wiki, &other], "").await;
+    setup.dns.point("inside.test", &[FORBIDDEN]);
+    let [url, elsewhere] = [&wiki, &other].map(|origin| origin.url_as("inside.test", "/"));
+    let mut tools = Toolbox::start(&setup, &["--allow", &url]);
+    assert!(tools.text("fetch", json!({"url": url})).await.ends_with("news"));
+    let error = tools.error("fetch", json!({"url": url, "sha256": sha256("other")})).await;
+    assert!(error.starts_with("digest_mismatch"), "{error}");
+    assert!(tools.error("fetch", json!({"url": elsewhere})).await.starts_with("address_blocked"));
+    other.assert_untouched();
+}
+
+#[tokio::test]
 async fn a_page_that_breaks_the_converter_can_still_be_read_raw() {
     let origin = Origin::serving(page("<div>".repeat(500_000)));
     let setup = Setup::new(&[&origin], "policy.timeout = '5s'").await;
