@@ -8,6 +8,7 @@ mod explain;
 mod failure;
 mod get;
 mod guard;
+mod isolate_flags;
 mod mcp;
 mod put;
 mod redact;
@@ -28,6 +29,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_mangen::Man;
 
 use crate::config::{DEFAULT_FILE, Source, parse_origin};
+use crate::isolate::Stage;
 use crate::mcp::{MARKDOWN_COMMAND, to_markdown};
 use crate::observe::{Observer, flush_notices, start_diagnostics};
 use crate::policy::{HostPattern, Origin, Size};
@@ -107,6 +109,9 @@ enum Command {
     Markdown {
         memory: u64,
     },
+    /// A step of `run --isolate`
+    #[command(hide = true, name = Stage::COMMAND, subcommand)]
+    Isolate(Stage),
 }
 
 // The settings that the first five minutes need, without a file.
@@ -185,6 +190,7 @@ impl Command {
             Self::Mcp(command) => command.run(source),
             Self::Tools(command) => on_runtime(1, command.run(source)),
             Self::Markdown { memory } => print(to_markdown(io::stdin(), memory)?),
+            Self::Isolate(stage) => Ok(stage.run().map(|()| Done::default())?),
             Self::Redact => redact::run(&source),
             Self::Suggest(command) => command.run(),
             Self::Check => check::run(&source),

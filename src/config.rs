@@ -10,6 +10,7 @@ mod sections;
 mod tests;
 mod values;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -61,8 +62,8 @@ pub struct Config {
     pub relay: Option<Relay>,
     pub handles: Handles,
     pub log: Log,
-    /// The variables that secrets were read from.
-    pub secret_variables: Vec<String>,
+    /// The variables that secrets were read from, each with what a command gets in its place.
+    pub secret_variables: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! Puts the parts together, and keeps them running: listeners, reload and drain.
 
 mod admin;
+mod inside;
 mod listener;
 mod peers;
 
@@ -19,6 +20,7 @@ use crate::fetch::Fetcher;
 use crate::file::Spool;
 use crate::gateway::Gateway;
 use crate::http::Server;
+use crate::isolate::{Openings, Sandbox};
 use crate::observe::{Audience, Metrics, Observer, cannot, notice, warning};
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
 use crate::store::Store;
@@ -32,7 +34,10 @@ pub struct Daemon {
     listen: Listen,
     current: watch::Sender<Arc<Generation>>,
     server: Server,
+    proxy: Arc<Proxy>,
     connections: TaskTracker,
+    /// For an isolated command.
+    pub sandbox: Option<Sandbox>,
     /// Where a private daemon keeps its trust files, for as long as it lives.
     private_folder: Option<TempDir>,
 }
@@ -40,13 +45,21 @@ pub struct Daemon {
 impl Daemon {
     /// A daemon for every agent that is pointed at it.
     pub fn shared(source: Source, config: Config) -> io::Result<Self> {
-        Self::start(source, config, Audience::Daemon, None)
+        Self::start(source, config, Audience::Daemon, None, None)
     }
 
-    /// A daemon for one command: on a free port, with no key on disk.
-    pub fn private(source: Source, mut config: Config, audience: Audience) -> io::Result<Self> {
+    /// A daemon for one command: on a free port, with no key on disk. With `isolation`, it has
+    /// a sandbox for the command.
+    pub fn private(
+        source: Source,
+        mut config: Config,
+        audience: Audience,
+        isolation: Option<Openings>,
+    ) -> io::Result<Self> {
         let folder = TempDir::with_prefix("fetchgate-")
             .map_err(|error| cannot("make", "a temporary folder", error))?;
+        let sandbox =
+            isolation.map(|openings| Sandbox::create(openings, folder.path())).transpose()?;
         config.tls.publish_dir = folder.path().to_owned();
         config.listen = config.listen.private();
         // A daemon with the same policy may be serving the links already, from the same store.
@@ -57,7 +70,7 @@ impl Daemon {
                 "cannot listen on {links}, so links work only while another fetchgate serves them"
             ));
         }
-        Self::start(source, config, audience, Some(folder))
+        Self::start(source, config, audience, Some(folder), sandbox)
     }
 
     fn start(
@@ -65,6 +78,7 @@ impl Daemon {
         mut config: Config,
         audience: Audience,
         private_folder: Option<TempDir>,
+        sandbox: Option<Sandbox>,
     ) -> io::Result<Self> {
         config.warnings().iter().for_each(warning);
         let observer = Arc::new(Observer::new(audience, &config.log)?);
@@ -87,15 +101,18 @@ impl Daemon {
         let listeners = Listeners::bind(&mut config.listen)?;
         let gateway = Gateway::new(Fetcher::new(Arc::new(config), &roots, spool)?, store);
         gateway.start_sweeping();
-        let current = watch::Sender::new(generation(gateway, authority, trust, &roots)?);
+        let current =
+            watch::Sender::new(generation(gateway, authority, trust, &roots, sandbox.as_ref())?);
         let server =
             Server { observer, budget, draining: CancellationToken::new(), faces_peers: false };
         let daemon = Self {
             source,
             listen,
+            proxy: Proxy::new(server.clone(), current.subscribe(), Box::new(Api)),
             current,
             server,
             connections: TaskTracker::new(),
+            sandbox,
             private_folder,
         };
         daemon.accept_on(listeners)?;
@@ -103,20 +120,12 @@ impl Daemon {
     }
 
     fn accept_on(&self, listeners: Listeners) -> io::Result<()> {
-        let current = self.current.subscribe();
         for (door, listener) in [(Door::Links, listeners.links), (Door::A2a, listeners.a2a)] {
             if let Some(listener) = listener {
-                peers::accept(door, listener, &self.server, &self.connections, current.clone());
+                self.accept_peers(door, listener);
             }
         }
-        let proxy = Proxy::new(self.server.clone(), current.clone(), Box::new(Api));
-        let agents = ConnectionLimit {
-            server: self.server.clone(),
-            open: self.server.observer.metrics.open_connections.clone(),
-            limit: Arc::new(move || current.borrow().gateway.config().limits.connections),
-            holder: Holder::NONE,
-            tracker: Some(self.connections.clone()),
-        };
+        let (proxy, agents) = (self.proxy.clone(), self.agents());
         if let Some(listener) = listeners.transparent {
             let proxy = proxy.clone();
             agents.clone().accept(listener, move |socket| proxy.clone().serve_transparent(socket));
@@ -126,6 +135,18 @@ impl Daemon {
         }
         agents.accept(listeners.proxy, move |socket| proxy.clone().serve(socket));
         Ok(())
+    }
+
+    /// The limit on all connections from agents.
+    fn agents(&self) -> ConnectionLimit {
+        let current = self.current.subscribe();
+        ConnectionLimit {
+            server: self.server.clone(),
+            open: self.server.observer.metrics.open_connections.clone(),
+            limit: Arc::new(move || current.borrow().gateway.config().limits.connections),
+            holder: Holder::NONE,
+            tracker: Some(self.connections.clone()),
+        }
     }
 
     pub fn observer(&self) -> &Arc<Observer> {
@@ -182,7 +203,7 @@ impl Daemon {
         let (roots, trust) = (Roots::load(&config), TrustFiles::at(&config.tls.publish_dir));
         let spool = Spool::new(&config, &self.server.budget);
         let gateway = old.gateway.reconfigured(Fetcher::new(Arc::new(config), &roots, spool)?);
-        let new = generation(gateway, authority, trust, &roots)?;
+        let new = generation(gateway, authority, trust, &roots, self.sandbox.as_ref())?;
         let config = new.gateway.config();
         let audit_log = self.server.observer.open(&config.log)?;
         new.trust.publish(&new.authority, &roots)?;
@@ -214,11 +235,19 @@ fn generation(
     authority: Arc<Authority>,
     trust: TrustFiles,
     roots: &Roots,
+    sandbox: Option<&Sandbox>,
 ) -> io::Result<Arc<Generation>> {
     let config = gateway.config();
     let links_tls = peers::tls(config.links.tls.as_ref())?;
     let a2a_tls = peers::tls(config.relay.as_ref().and_then(|relay| relay.tls.as_ref()))?;
-    let agent_client = config.relay.as_ref().map(|_| agent_client(roots)).transpose()?;
+    let reach_agent = |_| {
+        let client = match sandbox {
+            Some(sandbox) => sandbox.reach_agent(agent_client(roots)?, config)?,
+            None => agent_client(roots)?,
+        };
+        client.build().map_err(io::Error::other)
+    };
+    let agent_client = config.relay.as_ref().map(reach_agent).transpose()?;
     Ok(Arc::new(Generation { gateway, authority, trust, links_tls, a2a_tls, agent_client }))
 }
 

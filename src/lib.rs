@@ -47,6 +47,8 @@ mod a2a_relay;
 
 mod mcp;
 
+mod isolate;
+
 mod daemon;
 
 mod cli;

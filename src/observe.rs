@@ -85,7 +85,7 @@ impl Observer {
         self.lines.redirect(log.destination);
     }
 
-    fn warn(&self, refusal: &Refusal) {
+    pub fn warn(&self, refusal: &Refusal) {
         if self.audience != Audience::Command {
             lock(&self.refusals).print_now_and_then(refusal);
         }

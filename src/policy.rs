@@ -10,6 +10,7 @@ mod media;
 mod objection;
 mod path;
 mod protocol;
+mod reach;
 mod remedy;
 mod rule;
 mod secret;

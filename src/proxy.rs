@@ -17,9 +17,10 @@ mod reissue;
 mod relay;
 mod sending;
 mod splice;
+mod transparent;
 mod trust;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -85,6 +86,8 @@ struct Channel {
     caller: Caller,
     /// The CONNECT that the request is inside, if any.
     inside: Option<Origin>,
+    /// Where the client meant to connect, if it speaks plain HTTP and knows of no proxy.
+    dialled: Option<SocketAddr>,
     /// A reason to refuse every request on this connection.
     objection: Option<Refusal>,
 }
@@ -155,7 +158,7 @@ impl Proxy {
 
         self.requests.fetch_add(1, Relaxed);
         let config = generation.gateway.config();
-        let named = named_origin(&request, channel.inside.as_ref())?;
+        let named = named_origin(&request, channel)?;
         let origin = match named {
             Some(origin)
                 if !config.listen.is_reached_at(&origin) && !is_old_webhook(&origin, &request) =>
@@ -299,7 +302,7 @@ impl Proxy {
 impl Channel {
     fn new(socket: &Socket) -> Self {
         let caller = Caller { is_local: socket.is_local(), credentials: None };
-        Self { caller, inside: None, objection: socket.objection() }
+        Self { caller, inside: None, dialled: None, objection: socket.objection() }
     }
 }
 
@@ -322,17 +325,19 @@ fn is_old_webhook(origin: &Origin, request: &Request<Upload>) -> bool {
 }
 
 /// The origin that a request is for. `None` if it names none, and so is for the proxy itself.
-fn named_origin(
-    request: &Request<Upload>,
-    inside: Option<&Origin>,
-) -> Result<Option<Origin>, Refusal> {
+fn named_origin(request: &Request<Upload>, channel: &Channel) -> Result<Option<Origin>, Refusal> {
     let uri = request.uri();
-    match (inside, uri.scheme_str().zip(uri.authority())) {
+    match (&channel.inside, uri.scheme_str().zip(uri.authority())) {
         (Some(origin), _) => Ok(Some(origin.clone())),
         (None, Some((scheme, authority))) => {
             Origin::parse(Scheme::parse(scheme)?, authority.as_str()).map(Some)
         }
-        (None, None) => Ok(None),
+        (None, None) => Ok(channel.dialled.map(|dialled| {
+            let header = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+            let named = header.and_then(Host::parse_with_port);
+            let host = named.map_or(Host::Ip(dialled.ip()), |(host, _)| host);
+            Origin { scheme: Scheme::Http, host, port: dialled.port() }
+        })),
     }
 }
 

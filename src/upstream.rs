@@ -111,6 +111,21 @@ impl Upstream {
         Ok(Destination { origin, rule, routes, first })
     }
 
+    /// The vetted addresses alone. There are none if the upstream proxy chooses one.
+    pub async fn addresses(
+        &self,
+        rule: &Rule,
+        origin: &Origin,
+        wants_ipv4: bool,
+    ) -> Result<Vec<IpAddr>, Refusal> {
+        let Routes { mut known, late } = self.resolve(rule, origin).await?.routes;
+        let lacks_ipv4 = !known.iter().flat_map(|route| route.address()).any(|ip| ip.is_ipv4());
+        if let Some(late) = late.filter(|_| wants_ipv4 && lacks_ipv4) {
+            known.extend(self.router.vet(rule, origin, &late.await).unwrap_or_default());
+        }
+        Ok(known.into_iter().flat_map(Route::address).collect())
+    }
+
     /// Whether a connection that is already open may stay open under `rule`.
     pub fn vet_again(&self, rule: &Rule, origin: &Origin, address: IpAddr) -> Result<(), Refusal> {
         self.router.vet(rule, origin, &[address]).map(drop)

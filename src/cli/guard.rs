@@ -9,6 +9,7 @@ use clap::Args;
 use tokio::process::{Child, Command};
 
 use super::env::{self, TOKEN_VARIABLE};
+use super::isolate_flags::IsolateFlags;
 use super::relay_flags::RelayFlags;
 use super::serve::raise_descriptor_limit;
 use super::{Failure, PolicyFlags, child};
@@ -36,6 +37,9 @@ pub struct GuardFlags {
 
     #[command(flatten)]
     relay: RelayFlags,
+
+    #[command(flatten)]
+    isolate: IsolateFlags,
 }
 
 pub struct Guard {
@@ -60,7 +64,8 @@ impl Guard {
     pub fn start(flags: GuardFlags, source: Source, config: Config) -> Result<Self, Failure> {
         let audience = if flags.quiet { Audience::Command } else { Audience::Wrapper };
         let policy = source.file.is_some().then(|| format!("using {}", source.describe()));
-        let daemon = Daemon::private(source, config, audience)?;
+        let isolation = flags.isolate.openings(&config)?;
+        let daemon = Daemon::private(source, config, audience, isolation)?;
         let listen = daemon.generation().gateway.config().listen.clone();
         let listeners = [("a2a", listen.a2a), ("links", listen.links)].into_iter();
         let listeners = listeners
@@ -80,13 +85,22 @@ impl Guard {
         let token = std::env::var(TOKEN_VARIABLE).ok();
         let client = token.and_then(|token| config.client_with(&Secret::new(token)));
 
-        let mut command = child::command(words);
+        let (mut command, mut no_proxy) = (child::command(words), self.flags.no_proxy.clone());
+        if let Some(sandbox) = &self.daemon.sandbox {
+            self.daemon.serve_inside(sandbox, client).await?;
+            command = sandbox.command(words);
+            // Its loopback is its own.
+            no_proxy = format!("localhost,127.0.0.1,::1,{no_proxy}").trim_end_matches(',').into();
+        }
         // The point of a credential in the policy is that the agent never holds it.
-        for name in &config.secret_variables {
-            command.env_remove(name);
+        for (name, placeholder) in &config.secret_variables {
+            match placeholder {
+                Some(text) => command.env(name, text),
+                None => command.env_remove(name),
+            };
         }
         for (name, mut value) in
-            env::variables(&config.listen.url(), client, &generation.trust, &self.flags.no_proxy)
+            env::variables(&config.listen.url(), client, &generation.trust, &no_proxy)
         {
             if let ("JAVA_TOOL_OPTIONS", Ok(present)) = (name, std::env::var(name)) {
                 value = format!("{present} {value}");

@@ -78,6 +78,7 @@ tables! {
     Credential {
         header: Option<Text<HeaderName>>,
         prefix: String,
+        placeholder: Option<String>,
         env: Option<String>,
         file: Option<PathBuf>,
     }

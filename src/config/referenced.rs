@@ -1,5 +1,6 @@
 //! Reads what the file refers to: paths, secrets, certificates and keys.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rustls::crypto::aws_lc_rs;
@@ -16,7 +17,7 @@ use crate::policy::Secret;
 pub struct Reader<'a> {
     /// Where relative paths start.
     pub folder: &'a Path,
-    pub secret_variables: Vec<String>,
+    pub secret_variables: BTreeMap<String, Option<String>>,
 }
 
 impl Reader<'_> {
@@ -31,7 +32,7 @@ impl Reader<'_> {
     pub fn secret_from(&mut self, keys: &SecretKeys) -> Result<Secret, String> {
         let (place, text) = match (&keys.env, &keys.file) {
             (Some(name), None) => {
-                self.secret_variables.push(name.clone());
+                self.secret_variables.entry(name.clone()).or_default();
                 let text =
                     std::env::var(name).map_err(|_| format!("the variable {name} is not set"));
                 (format!("the variable {name}"), text?)

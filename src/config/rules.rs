@@ -168,9 +168,18 @@ fn credential(
     table: &Spanned<SecretTable<file::Credential>>,
     reader: &mut Reader,
 ) -> Result<Credential, Problem> {
-    let file::Credential { header, prefix, env, file } = &table.get_ref().0;
+    let file::Credential { header, prefix, placeholder, env, file } = &table.get_ref().0;
     let keys = file::SecretKeys { env: env.clone(), file: file.clone() };
     let secret = reader.secret_from(&keys).map_err(|message| Problem::at(table, message))?;
+    if let Some(text) = placeholder {
+        let variable = env.clone().filter(|_| !text.contains('\0')).ok_or_else(|| {
+            Problem::at(
+                table,
+                "a placeholder is text for the secret's variable, so it needs env = \"NAME\"",
+            )
+        })?;
+        reader.secret_variables.insert(variable, Some(text.clone()));
+    }
     let mut value =
         HeaderValue::try_from(format!("{prefix}{}", secret.expose())).map_err(|_| {
             Problem::at(table, "the prefix holds a character that a header cannot carry")

@@ -19,7 +19,7 @@ use super::{
 use crate::policy::{Origin, Policy, Scheme, Secret, Size};
 
 pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Config, Problem> {
-    let mut reader = Reader { folder, secret_variables: Vec::new() };
+    let mut reader = Reader { folder, secret_variables: Default::default() };
     let state_dir = match (&source.state_dir, file.state_dir) {
         (Some(flag), _) => absolute(flag),
         (None, Some(key)) => reader.path(key),

@@ -43,7 +43,7 @@ impl Listeners {
     }
 }
 
-fn bind(address: &mut SocketAddr) -> io::Result<TcpListener> {
+pub fn bind(address: &mut SocketAddr) -> io::Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;

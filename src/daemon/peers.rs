@@ -9,9 +9,9 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::TaskTracker;
 use tracing::debug;
 
+use super::Daemon;
 use super::listener::ConnectionLimit;
 use crate::a2a_relay;
 use crate::api::answer_link;
@@ -29,26 +29,24 @@ pub enum Door {
     A2a,
 }
 
-pub fn accept(
-    door: Door,
-    listener: TcpListener,
-    server: &Server,
-    tracker: &TaskTracker,
-    current: Current,
-) {
-    let limits = current.clone();
-    let limit =
-        Arc::new(move || limits.borrow().gateway.config().limits.connections.min(MAX_CONNECTIONS));
-    let server = Server { faces_peers: true, ..server.clone() };
-    let connections = ConnectionLimit {
-        server: server.clone(),
-        open: Default::default(),
-        limit,
-        holder: Holder::of(door),
-        tracker: Some(tracker.clone()),
-    };
-    connections
-        .accept(listener, move |socket| serve(door, socket, server.clone(), current.clone()));
+impl Daemon {
+    pub(super) fn accept_peers(&self, door: Door, listener: TcpListener) {
+        let (limit, current) = (self.strangers(Holder::of(door)), self.current.subscribe());
+        let server = limit.server.clone();
+        limit.accept(listener, move |socket| serve(door, socket, server.clone(), current.clone()));
+    }
+
+    /// A limit of its own, for a listener that anyone may reach.
+    pub(super) fn strangers(&self, holder: Holder) -> ConnectionLimit {
+        let agents = self.agents();
+        ConnectionLimit {
+            server: Server { faces_peers: true, ..agents.server },
+            open: Default::default(),
+            limit: Arc::new(move || (agents.limit)().min(MAX_CONNECTIONS)),
+            holder,
+            tracker: agents.tracker,
+        }
+    }
 }
 
 async fn serve(door: Door, socket: Socket, server: Server, current: Current) {

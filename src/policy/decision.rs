@@ -159,7 +159,7 @@ impl Policy {
     }
 
     /// The rules whose `hosts` match, in order.
-    fn candidates(&self, origin: &Origin) -> Vec<&Arc<Rule>> {
+    pub(super) fn candidates(&self, origin: &Origin) -> Vec<&Arc<Rule>> {
         let below = origin.host.parents().filter_map(|parent| self.by_parent.get(parent));
         let lists = below.chain(self.by_host.get(&origin.host)).chain([&self.for_any_host]);
         let mut indexes: Vec<usize> = lists.flatten().copied().collect();

@@ -45,12 +45,16 @@ impl Caller {
 }
 
 impl Credentials {
+    pub fn bearer(token: Secret) -> Self {
+        Self { name: None, token }
+    }
+
     /// A header that cannot be read gives an empty token, which no client has.
     pub fn parse(header: &HeaderValue) -> Self {
         let (scheme, value) =
             header.to_str().unwrap_or_default().split_once(' ').unwrap_or_default();
         if scheme.eq_ignore_ascii_case("bearer") {
-            return Self { name: None, token: Secret::new(value.trim()) };
+            return Self::bearer(Secret::new(value.trim()));
         }
         let pair =
             STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));

@@ -1,4 +1,4 @@
-//! CONNECT and the transparent port: a connection becomes a tunnel, or is intercepted.
+//! CONNECT: a connection becomes a tunnel, or is intercepted.
 
 use std::io;
 use std::net::IpAddr;
@@ -76,25 +76,8 @@ impl Proxy {
         Ok(Response::new(Payload::Handover))
     }
 
-    /// Serves a connection that a firewall redirected. Only the server name says where it goes.
-    pub async fn serve_transparent(self: Arc<Self>, mut socket: Socket) {
-        let Some(opening) = in_time(hello::peek(&mut socket)).await else { return };
-        let Opening::Tls(Some(host)) = opening else {
-            let audit = Audit::begin(&self.server.observer, Method::CONNECT);
-            let refusal = Refusal::new(
-                Code::InvalidRequest,
-                "the transparent port takes only TLS with a server name",
-            )
-            .hint("Use https with a host name, or point the client's proxy setting at fetchgate.");
-            return hello::turn_away(&mut socket, &opening, &refusal, &audit).await;
-        };
-        let origin = Origin { scheme: Scheme::Https, host, port: Scheme::Https.default_port() };
-        let channel = Channel::new(&socket);
-        self.serve_by_name(socket, origin, channel).await;
-    }
-
-    /// Serves a connection whose ClientHello has named its origin.
-    async fn serve_by_name(
+    /// Serves a connection whose origin is known, with no CONNECT left to answer.
+    pub(super) async fn serve_by_name(
         self: Arc<Self>,
         socket: Socket,
         origin: Origin,
@@ -226,7 +209,7 @@ impl Proxy {
                 self.report_unused(&origin);
             }
         } else {
-            let is_h2 = socket.fill_buf().await.ok()?.starts_with(b"PRI * ");
+            let is_h2 = hello::is_h2(&mut socket).await.ok()?;
             origin.scheme = Scheme::Http;
             channel.inside = Some(origin);
             self.serve_http(socket, activity, is_h2, channel).await;
@@ -285,7 +268,7 @@ async fn first_opening(socket: &mut Socket, wire: &mut Wire) -> io::Result<Openi
 }
 
 /// Waits for a client's first bytes. `None` if it fails or dawdles, which no audit line explains.
-async fn in_time<T>(read: impl Future<Output = io::Result<T>>) -> Option<T> {
+pub(super) async fn in_time<T>(read: impl Future<Output = io::Result<T>>) -> Option<T> {
     let read = timeout(Server::HEAD_TIMEOUT, read).await.unwrap_or_else(|late| Err(late.into()));
     read.inspect_err(|error| debug!(%error, "a client did not open its connection")).ok()
 }

@@ -21,6 +21,11 @@ pub async fn is_tls(socket: &mut Socket) -> io::Result<bool> {
     Ok(*first == HANDSHAKE_RECORD)
 }
 
+/// Whether a connection without TLS opens as HTTP/2.
+pub async fn is_h2(socket: &mut Socket) -> io::Result<bool> {
+    Ok(socket.fill_buf().await?.starts_with(b"PRI * "))
+}
+
 pub async fn peek(socket: &mut Socket) -> io::Result<Opening> {
     if !is_tls(socket).await? {
         return Ok(Opening::Other);

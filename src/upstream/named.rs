@@ -61,8 +61,8 @@ async fn is_bypassed(url: &reqwest::Url, via: &UpstreamProxy) -> bool {
 
 /// For the agent behind the A2A relay. Its server may close an idle connection after as little as
 /// two seconds, and a message that crossed that close could not safely be sent again.
-pub fn agent_client(roots: &Roots) -> io::Result<reqwest::Client> {
-    builder(roots)?.pool_idle_timeout(Duration::from_secs(1)).build().map_err(io::Error::other)
+pub fn agent_client(roots: &Roots) -> io::Result<reqwest::ClientBuilder> {
+    Ok(builder(roots)?.pool_idle_timeout(Duration::from_secs(1)))
 }
 
 #[expect(clippy::disallowed_methods, reason = "the operator names these endpoints")]

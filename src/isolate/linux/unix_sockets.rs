@@ -1,0 +1,69 @@
+//! Closes the Unix sockets that were made outside. A path leads to one from any network.
+
+use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+
+use landlock::{
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr,
+};
+use rustix::mount::mount_bind;
+
+pub enum UnixSockets {
+    /// Landlock tells a socket made outside from the command's own.
+    Ruleset(RulesetCreated),
+    /// An older kernel cannot, so those that exist now are covered up.
+    Known(Vec<PathBuf>),
+}
+
+impl UnixSockets {
+    /// Call this while still in the host's network. `open` are canonical paths.
+    pub fn all_but(open: &[PathBuf]) -> io::Result<Self> {
+        // Any rule about files forbids moving one between folders, unless that is allowed again.
+        let ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::ResolveUnix | AccessFs::Refer);
+        let Ok(ruleset) = ruleset else {
+            let is_closed = |path: &PathBuf| !open.iter().any(|open| path.starts_with(open));
+            return Ok(Self::Known(existing()?.into_iter().filter(is_closed).collect()));
+        };
+        let everywhere = (PathBuf::from("/"), AccessFs::Refer);
+        let allowed = open.iter().map(|path| (path.clone(), AccessFs::ResolveUnix));
+        let rules = allowed.chain([everywhere]).map(|(path, access)| {
+            Ok::<_, Box<dyn std::error::Error + Send + Sync>>(PathBeneath::new(
+                PathFd::new(path)?,
+                access,
+            ))
+        });
+        let ruleset = ruleset.create().map_err(io::Error::other)?;
+        ruleset.add_rules(rules).map(Self::Ruleset).map_err(io::Error::other)
+    }
+
+    /// Nothing can be mounted after this.
+    pub fn close(self) -> io::Result<()> {
+        match self {
+            Self::Ruleset(ruleset) => ruleset.restrict_self().map(drop).map_err(io::Error::other),
+            Self::Known(paths) => {
+                // One that cannot be covered has gone, or is out of this user's reach.
+                paths.iter().for_each(|path| _ = mount_bind("/dev/null", path));
+                _ = writeln!(io::stderr(), "fetchgate: warning: {OLD_KERNEL}");
+                Ok(())
+            }
+        }
+    }
+}
+
+fn existing() -> io::Result<Vec<PathBuf>> {
+    let table = std::fs::read("/proc/self/net/unix")?;
+    let table = String::from_utf8_lossy(&table);
+    let listed = table.lines().filter_map(|line| line.find(" /").map(|at| &line[at + 1..]));
+    // A container is often given this one from a network whose table it cannot see.
+    let paths = listed.chain(["/var/run/docker.sock"]).flat_map(std::fs::canonicalize);
+    let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|it| it.file_type().is_socket());
+    let paths: std::collections::BTreeSet<_> = paths.filter(is_socket).collect();
+    Ok(paths.into_iter().collect())
+}
+
+const OLD_KERNEL: &str = "this kernel cannot close every Unix socket, which takes Landlock ABI 9. \
+    Those that it lists now are closed, but the command can reach any that is made later";

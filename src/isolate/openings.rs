@@ -1,0 +1,115 @@
+//! The ways into and out of a sandbox, and the addresses inside it that fetchgate listens on.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use super::{EVERY_ADDRESS, LOOPBACK};
+use crate::config::Config;
+use crate::policy::Host;
+
+/// What is opened beside the policy.
+#[derive(Clone, Default, PartialEq)]
+pub struct Openings {
+    /// Ports of the host's loopback.
+    pub forwarded: Vec<u16>,
+    pub published: Vec<Published>,
+    /// Unix sockets, or folders of them.
+    pub sockets: Vec<PathBuf>,
+}
+
+/// `--publish [ADDR:]PORT[:INNER]`
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Published {
+    pub listen: SocketAddr,
+    pub inner: u16,
+}
+
+impl Openings {
+    pub fn check(&self, config: &Config) -> Result<(), String> {
+        let agent = agent_port(config);
+        if let Some(port) = self.published.iter().map(|it| it.inner).find(|&it| Some(it) == agent) {
+            return Err(format!(
+                "--publish would let peers reach the agent's port {port} past the A2A relay"
+            ));
+        }
+        match self.own_ports(config).find(|port| self.forwarded.contains(port)) {
+            Some(port) => Err(format!("--forward {port} takes a port that the command listens on")),
+            None => Ok(()),
+        }
+    }
+
+    /// Where the command's connections can arrive. No two of these overlap.
+    pub fn addresses(&self, config: &Config) -> BTreeSet<SocketAddr> {
+        let mut all = BTreeSet::from([config.listen.proxy]);
+        let mut add = |ips: &[_], port| all.extend(ips.iter().map(|&ip| SocketAddr::new(ip, port)));
+        self.forwarded.iter().for_each(|&port| add(&LOOPBACK, port));
+        for (only, port) in config.policy.open_ports() {
+            match only.filter(|host| host.is_loopback()) {
+                _ if self.own_ports(config).any(|own| own == port) => {}
+                Some(Host::Ip(ip)) => add(&[*ip], port),
+                Some(Host::Name(_)) => add(&LOOPBACK, port),
+                None => add(&EVERY_ADDRESS, port),
+            }
+        }
+        let is_covered = |address: &SocketAddr| {
+            !address.ip().is_unspecified()
+                && all.contains(&SocketAddr::new(EVERY_ADDRESS[0], address.port()))
+        };
+        all.iter().copied().filter(|address| !is_covered(address)).collect()
+    }
+
+    /// The ports that the command is known to listen on, which have to stay free for it.
+    fn own_ports(&self, config: &Config) -> impl Iterator<Item = u16> {
+        self.published.iter().map(|published| published.inner).chain(agent_port(config))
+    }
+}
+
+/// Unless the relay's agent is on another machine, it is the command.
+pub(super) fn agent_port(config: &Config) -> Option<u16> {
+    let agent = &config.relay.as_ref()?.agent;
+    agent.host.is_loopback().then_some(agent.port)
+}
+
+impl FromStr for Published {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = |text: &str| {
+            let on_loopback = text.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+            on_loopback.or_else(|_| text.parse::<SocketAddr>()).ok()
+        };
+        let same_port = address(text).map(|listen| Self { listen, inner: listen.port() });
+        let published = same_port.or_else(|| {
+            let (listen, inner) = text.rsplit_once(':')?;
+            Some(Self { listen: address(listen)?, inner: inner.parse().ok()? })
+        });
+        published
+            .filter(|published| published.inner != 0 && published.listen.port() != 0)
+            .ok_or_else(|| {
+                "write PORT, PORT:INNER or ADDR:PORT:INNER, as in 3000 or 0.0.0.0:80:3000"
+                    .to_owned()
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_of_publish_is_read() {
+        for (text, listen, inner) in [
+            ("3000", "127.0.0.1:3000", 3000),
+            ("80:3000", "127.0.0.1:80", 3000),
+            ("0.0.0.0:80", "0.0.0.0:80", 80),
+            ("[::]:80:3000", "[::]:80", 3000),
+        ] {
+            assert_eq!(text.parse(), Ok(Published { listen: listen.parse().unwrap(), inner }));
+        }
+        for text in ["", "0", "80:0", "0:80", "host:80", "80:80:80", "70000"] {
+            assert!(text.parse::<Published>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What a policy could allow, before there is a request to judge.
+
+use std::collections::BTreeSet;
+
+use http::Method;
+
+use super::host::Reach;
+use super::{Action, Host, Mode, Origin, Policy, Purpose, Rule, objection};
+use crate::refusal::Refusal;
+
+impl Policy {
+    /// Each port that some rule opens, with the one host that it is for, if it is for only one.
+    pub fn open_ports(&self) -> impl Iterator<Item = (Option<&Host>, u16)> {
+        let rules = self.rules().iter().chain([self.fallback()]).filter(|rule| rule.can_allow());
+        rules.flat_map(|rule| {
+            rule.hosts.iter().flat_map(|pattern| {
+                let only =
+                    if let Reach::Exactly(host) = &pattern.reach { Some(host) } else { None };
+                let usual = rule.settings.ports.iter().copied();
+                let usual = usual.chain(rule.settings.allow_http.then_some(80));
+                let ports = usual.filter(|_| pattern.port.is_none()).chain(pattern.port);
+                ports.map(move |port| (only, port))
+            })
+        })
+    }
+
+    /// The rules that could let some request to this host through, each with a port for it. If there
+    /// is none, the refusal is the one for `origin` itself.
+    pub fn could_allow(
+        &self,
+        origin: &Origin,
+        client: Option<&str>,
+    ) -> Result<Vec<(&Rule, Origin)>, Refusal> {
+        let is_for_host = |(only, _): &(Option<&Host>, _)| only.is_none_or(|it| *it == origin.host);
+        let ports: BTreeSet<_> = self.open_ports().filter(is_for_host).map(|(_, it)| it).collect();
+        let mut allowing = Vec::new();
+        for port in ports {
+            let origin = Origin { port, ..origin.clone() };
+            let rules = self.candidates(&origin).into_iter().chain([self.fallback()]);
+            for rule in rules.filter(|rule| rule.selects_client(client)) {
+                if rule.can_allow() && rule.permits_port(&origin) {
+                    allowing.push((&**rule, origin.clone()));
+                }
+                if !rule.needs_request() {
+                    break;
+                }
+            }
+        }
+        if allowing.is_empty() {
+            let (root, purpose) = (origin.clone().root(), Purpose::Service);
+            let decision = self.decide(&root, &Method::GET, client, purpose);
+            let denied = || objection::host_denied(&decision.rule, &root, &Method::GET, purpose);
+            return Err(decision.verdict.clone().err().unwrap_or_else(denied));
+        }
+        Ok(allowing)
+    }
+}
+
+impl Rule {
+    fn can_allow(&self) -> bool {
+        self.settings.action != Action::Deny || self.settings.mode == Mode::Report
+    }
+}
