@@ -12,7 +12,7 @@ from harness.gate import Fetchgate
 from harness.origin import Origin, serving
 from jobs.site import Site
 
-pytest_plugins = ["agents.fixtures"]
+pytest_plugins = ["agents.fixtures", "harness.laptop"]
 
 
 @pytest.fixture(scope="session")

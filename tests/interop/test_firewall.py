@@ -6,59 +6,42 @@ The ports are the ruleset's own: nothing else lives in these namespaces.
 """
 
 import os
-import select
 import socket
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from harness.dns import Dns
-from harness.downloaders import SOURCES
 from harness.gate import PATIENCE, Fetchgate, bare_environment, finish
-from harness.namespace import Namespace
-from harness.origin import Origin, serving
+from harness.network import (
+    BAD,
+    DECOY4,
+    DECOY6,
+    GOOD,
+    HOST4,
+    HOST6,
+    ORIGIN4,
+    ORIGIN6,
+    Network,
+    is_whole,
+    raw,
+    was_reached,
+)
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces with two users need root")
 
 RULESET = Path(__file__).parents[2] / "deploy/nftables/fetchgate.nft"
 AGENT = 1000
-HOST4, HOST6 = "192.0.2.1", "2001:db8::1"
-ORIGIN4, ORIGIN6 = "192.0.2.2", "2001:db8::2"
-DECOY4, DECOY6 = "192.0.2.3", "2001:db8::3"
-TEXT = "a good file\n" * 50_000
-GOOD, BAD = "https://files.test/good.txt", "https://files.test/bad.txt"
 
 
-class Site:
+class Site(Network):
     def __init__(self, stack, folder, authority):
-        self.stack, self.folder, self.authority = stack, folder, authority
-        self.host, self.outside = stack.enter_context(Namespace()), stack.enter_context(Namespace())
-        self.host.link(self.outside)
-        self.host.add_addresses(f"{HOST4}/24", f"{HOST6}/64")
-        self.outside.add_addresses(f"{ORIGIN4}/24", f"{ORIGIN6}/64", f"{DECOY4}/24", f"{DECOY6}/64")
-
-        self.true_dns, self.agent_dns = self.resolver(ORIGIN4), self.resolver(DECOY4)
+        super().__init__(stack, folder, authority)
+        self.agent_dns = self.resolver(DECOY4)
         self.host.use_resolver(DECOY4, folder)
-        self.origin = self.serve(Origin(authority.server_context(), self.listen(ORIGIN4, 443)))
-        self.origin.file("/good.txt", TEXT.encode(), "text/plain")
-        self.origin.file("/bad.txt", b"<!DOCTYPE html><html>not text</html>", "text/html")
         self.decoys = [self.listen(address, 443) for address in (DECOY4, DECOY6)]
         self.variables = bare_environment(folder)
-
-    def serve(self, server):
-        return self.stack.enter_context(serving(server))
-
-    def listen(self, address, port, kind=socket.SOCK_STREAM):
-        machine = self.host if address in ("127.0.0.1", "::1", HOST4, HOST6) else self.outside
-        return self.stack.enter_context(machine.listen(address, port, kind))
-
-    def resolver(self, address):
-        dns = self.serve(Dns(self.listen(address, 53, socket.SOCK_DGRAM)))
-        dns.addresses = [address]
-        return dns
 
     def load(self, edits=None):
         """The file itself, or with the changes that an operator would make to it."""
@@ -72,16 +55,8 @@ class Site:
 
     def start(self, transparent="127.0.0.1:3130", **tables):
         """Starts fetchgate. The agent is given its CA, and no proxy setting."""
-        config = {
-            "listen": {"transparent": transparent},
-            "policy": {
-                "allow_networks": ["192.0.2.0/24", "2001:db8::/64"],
-                "types": ["text/plain"],
-            },
-            "dns": {"servers": [self.true_dns.address]},
-            "tls": {"extra_roots": [str(self.authority.root)]},
-        }
-        gate = Fetchgate(self.folder, config | tables, self.host.enter)
+        config = self.config | {"listen": {"transparent": transparent}} | tables
+        gate = Fetchgate(self.folder, config, self.host.enter)
         self.stack.callback(gate.stop)
         public = gate.serve().folder / "state/public"
         self.variables |= {
@@ -114,18 +89,6 @@ def open_site(tmp_path, authority):
 def site(open_site):
     open_site.load()
     return open_site
-
-
-def raw(verb, address, port):
-    return [sys.executable, SOURCES / "raw.py", verb, address, str(port)]
-
-
-def was_reached(*listeners, within=0):
-    return bool(select.select(listeners, [], [], within)[0])
-
-
-def is_whole(done):
-    return done.returncode == 0 and done.stdout == TEXT
 
 
 proxy_blind_clients = pytest.mark.parametrize(
@@ -167,8 +130,7 @@ def test_ipv6_fails_closed_with_an_ipv4_listener(site):
 
 
 def test_an_ipv6_origin_is_reached_though_the_agent_dialled_ipv4(site):
-    origin = site.serve(Origin(site.authority.server_context(), site.listen(ORIGIN6, 443)))
-    origin.file("/good.txt", TEXT.encode())
+    site.serve_files(ORIGIN6)
     site.true_dns.addresses = [ORIGIN6]
     gate = site.start()
     assert is_whole(site.agent("curl", "-sS", GOOD))

@@ -44,7 +44,9 @@ class Downloaders:
 
     @cached_property
     def _java(self) -> Path:
-        build = (tools.program("java", "javac"), "-d", self.folder, SOURCES / "Download.java")
+        # The distribution's Java runs it too, and is older.
+        javac = (tools.program("java", "javac"), "--release", "11")
+        build = (*javac, "-d", self.folder, SOURCES / "Download.java")
         subprocess.run(build, check=True)
         return self.folder
 

@@ -1,9 +1,11 @@
 """A machine of the test's own: network and mount namespaces with no route out. It needs root."""
 
 import os
+import re
 import socket
+import stat
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -39,6 +41,23 @@ class Namespace:
         reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
         return [*self.enter, "setpriv", *identity, *reading, "--securebits=+no_setuid_fixup"]
 
+    def uncover(self, paths: Iterable[Path], stage: Path) -> None:
+        """Lets any user reach these paths, though a folder above them is closed, as root's home is.
+
+        On this machine alone, an open folder that holds only them takes that one's place.
+        """
+        closed = set()
+        for path in paths:
+            if above := [each for each in path.parents if not each.stat().st_mode & stat.S_IXOTH]:
+                closed.add(above[-1])
+                place = stage / path.relative_to("/")
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.mkdir() if path.is_dir() else place.touch()
+                self.run("mount", "--bind", path, place)
+        # The stage may itself be in one of them, which therefore goes last.
+        for folder in sorted(closed, key=stage.is_relative_to):
+            self.run("mount", "--rbind", stage / folder.relative_to("/"), folder)
+
     def link(self, other: "Namespace") -> None:
         """Joins the two by a cable, which is eth0 at both ends."""
         self.run(*f"ip link add eth0 type veth peer name eth0 netns {other.pid}".split())
@@ -51,7 +70,7 @@ class Namespace:
             self.run("ip", "address", "add", address, "dev", "eth0", *options)
 
     def use_resolver(self, address: str, folder: Path) -> None:
-        files = {"resolv.conf": f"nameserver {address}\n", "nsswitch.conf": "hosts: dns\n"}
+        files = {"resolv.conf": f"nameserver {address}\n", "nsswitch.conf": "hosts: files dns\n"}
         for name, text in files.items():
             (folder / name).write_text(text)
             self.run("mount", "--bind", folder / name, f"/etc/{name}")
@@ -60,8 +79,20 @@ class Namespace:
         self, address: str, port: int, kind: socket.SocketKind = socket.SOCK_STREAM
     ) -> socket.socket:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = self._inside(lambda: socket.socket(family, kind))
+        icmp = socket.IPPROTO_ICMPV6 if ":" in address else socket.IPPROTO_ICMP
+        protocol = icmp if kind == socket.SOCK_RAW else 0
+        listener = self._inside(lambda: socket.socket(family, kind, protocol))
         listener.bind((address, port))
+        if kind == socket.SOCK_STREAM:
+            listener.listen()
+        return listener
+
+    def listen_unix(self, name: str, kind: socket.SocketKind) -> socket.socket:
+        """A name that starts with @ is abstract. Every user may connect."""
+        listener = self._inside(lambda: socket.socket(socket.AF_UNIX, kind))
+        listener.bind(re.sub("^@", "\0", name))
+        if not name.startswith("@"):
+            os.chmod(name, 0o777)
         if kind == socket.SOCK_STREAM:
             listener.listen()
         return listener
