@@ -30,7 +30,7 @@ use clap_mangen::Man;
 
 use crate::config::{DEFAULT_FILE, Source, parse_origin};
 use crate::isolate::Stage;
-use crate::mcp::{MARKDOWN_COMMAND, to_markdown};
+use crate::mcp::{WORKER_COMMAND, work};
 use crate::observe::{Observer, flush_notices, start_diagnostics};
 use crate::policy::{HostPattern, Origin, Size};
 use failure::Failure;
@@ -104,9 +104,9 @@ enum Command {
     /// Print the man page, for packaging
     #[command(hide = true)]
     Man,
-    /// Copy HTML from stdin to stdout as Markdown, for `tools`
-    #[command(hide = true, name = MARKDOWN_COMMAND)]
-    Markdown {
+    /// Convert or search the text on stdin, for `tools`
+    #[command(hide = true, name = WORKER_COMMAND)]
+    Worker {
         memory: u64,
     },
     /// A step of `run --isolate`
@@ -189,7 +189,7 @@ impl Command {
             Self::Put(command) => on_runtime(1, command.run(&source)),
             Self::Mcp(command) => command.run(source),
             Self::Tools(command) => on_runtime(1, command.run(source)),
-            Self::Markdown { memory } => print(to_markdown(io::stdin(), memory)?),
+            Self::Worker { memory } => print(work(io::stdin().lock(), memory)?),
             Self::Isolate(stage) => Ok(stage.run().map(|()| Done::default())?),
             Self::Redact => redact::run(&source),
             Self::Suggest(command) => command.run(),

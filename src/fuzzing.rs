@@ -8,6 +8,7 @@ mod bodies;
 mod documents;
 mod framing;
 mod readings;
+mod types;
 
 use base64::prelude::*;
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -16,15 +17,13 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use url::Url;
 
-use crate::policy::{
-    Digest, Expectation, Host, HostPattern, Label, MediaType, SNIFF_LEN, Target, effective_type,
-    explain_failure, has_signature, is_signed,
-};
+use crate::policy::{Digest, Expectation, Host, HostPattern, Target, explain_failure, is_signed};
 use crate::refusal::Code;
 pub use bodies::{codings, ranges};
 pub use documents::{data_urls, documents};
 pub use framing::framing;
 pub use readings::readings;
+pub use types::{directories, types};
 
 /// A URL, two host patterns, then a `Location`.
 pub fn urls(input: &[u8]) {
@@ -134,29 +133,6 @@ pub fn expiry(input: &[u8]) {
     }
 }
 
-/// A `Content-Type`, the type that the caller expects, then the file.
-pub fn types(input: &[u8]) {
-    let ([label, expected], file) = lines(input);
-    let (label, expected) = (Label::parse(&label), expected.parse::<MediaType>().ok());
-    assert_eq!(Label::parse(label.to_header().to_str().unwrap()).to_string(), label.to_string());
-
-    let decide = |file| effective_type(&label.media_type, file, expected.as_ref());
-    let found = decide(file);
-    assert_eq!(found, decide(&file[..file.len().min(SNIFF_LEN)]));
-    assert_eq!(Label::parse(found.as_str()).media_type, found);
-
-    let is_one_of = |names: &[&str]| names.contains(&found.as_str());
-    let is_signed = is_one_of(&["application/pdf", "application/zip", "image/jpeg", "image/png"]);
-    let is_active = is_one_of(&["text/html", "application/xhtml+xml", "image/svg+xml"]);
-    if has_signature(file) || is_signed || (is_active && found != label.media_type) {
-        assert!(found.is_proved_by(file), "{found} was taken on trust");
-    }
-    let looks_like = |name: &str| name.parse::<MediaType>().unwrap().is_proved_by(file);
-    if looks_like("text/html") || looks_like("image/svg+xml") {
-        assert!(is_active || is_one_of(&["text/plain", "text/markdown"]), "markup as {found}");
-    }
-}
-
 /// The first `N` lines, and the rest.
 fn lines<const N: usize>(input: &[u8]) -> ([String; N], &[u8]) {
     let mut pieces = input.splitn(N + 1, |&byte| byte == b'\n');
@@ -191,6 +167,7 @@ mod tests {
             ("expectations", super::expectations),
             ("expiry", super::expiry),
             ("types", super::types),
+            ("directories", super::directories),
             ("documents", super::documents),
             ("framing", super::framing),
             ("codings", super::codings),

@@ -33,7 +33,7 @@ pub use frame::Frame;
 pub use inbox::Inbox;
 use schema::Tools;
 pub use skeleton::Skeleton;
-pub use tools::{Folders, MARKDOWN_COMMAND, Toolbox, to_markdown};
+pub use tools::{Folders, Toolbox, WORKER_COMMAND, work};
 
 pub struct Relay {
     gateway: GatewayClient,

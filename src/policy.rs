@@ -25,7 +25,9 @@ pub use decision::{Decision, Extra, Policy, Purpose};
 pub use expect::{Digest, Expectation};
 pub use expiry::{explain_failure, is_signed};
 pub use host::{Host, HostPattern};
-pub use media::{Label, MediaType, SNIFF_LEN, TypeSet, effective_type, has_signature, is_text};
+pub use media::{
+    Container, Evidence, Label, MediaType, SNIFF_LEN, TypeSet, has_signature, is_text,
+};
 pub use path::PathPattern;
 pub use protocol::Protocol;
 pub use rule::{Action, Credential, Mode, Rule, Settings};

@@ -29,5 +29,5 @@ pub async fn decode_data_url(
         check(size)?;
         intake.push(&block).await?;
     }
-    intake.finish()
+    intake.finish().await
 }

@@ -129,7 +129,7 @@ impl Download {
             self.intake.push(&block).await?;
             progress(self.intake.held.len())?;
         }
-        self.intake.finish()
+        self.intake.finish().await
     }
 
     /// Holds the body for as long as it has to be held. `may_stream` says whether the client
@@ -164,7 +164,7 @@ impl Download {
             };
             match block? {
                 Some(block) => self.intake.push(&block).await?,
-                None => return self.intake.finish().map(Release::Whole),
+                None => return self.intake.finish().await.map(Release::Whole),
             }
         }
     }

@@ -1,34 +1,12 @@
-//! The checks on a file's bytes: size, type and digest. Fetched, inline and uploaded files all
-//! pass through here.
+//! Runs the checks on a file's bytes as they come. Fetched, inline and uploaded files all pass
+//! through here.
 
-use std::sync::Arc;
-
-use http::Method;
 use sha2::{Digest as _, Sha256};
 
-use crate::observe::Audit;
-use crate::policy::{
-    Digest, Expectation, Label, MediaType, Mode, Origin, Purpose, Rule, SNIFF_LEN, Settings, Size,
-    TypeSet, effective_type,
-};
-use crate::refusal::{Code, Refusal};
-
-/// What one file is held to.
-#[derive(Clone)]
-pub struct Checks {
-    pub rule: Arc<Rule>,
-    /// Where the file comes from, if from a host.
-    pub origin: Option<Origin>,
-    pub label: Label,
-    pub expect: Expectation,
-    pub accept: Option<TypeSet>,
-    /// False for a tool's own result, which is only passing through the store.
-    pub applies_types: bool,
-    /// Decides which hints apply.
-    pub purpose: Purpose,
-    /// Told of what report mode lets through.
-    pub audit: Option<Audit>,
-}
+use super::Checks;
+use super::checks::size_mismatch;
+use crate::policy::{Container, Digest, Evidence, Expectation, Label, MediaType, SNIFF_LEN};
+use crate::refusal::Refusal;
 
 /// What a file turned out to be.
 #[derive(Clone, Debug)]
@@ -45,6 +23,8 @@ pub struct Inspector {
     size: u64,
     head: Vec<u8>,
     content_type: Option<Label>,
+    /// Set while the type has to wait for the names in the file's directory.
+    awaited: Option<Container>,
 }
 
 impl Facts {
@@ -55,158 +35,16 @@ impl Facts {
     }
 }
 
-impl Checks {
-    pub fn new(rule: Arc<Rule>, audit: Option<Audit>) -> Self {
-        Self {
-            rule,
-            origin: None,
-            label: Label::NONE,
-            expect: Expectation::default(),
-            accept: None,
-            applies_types: true,
-            purpose: Purpose::PeerFile,
-            audit,
-        }
-    }
-
-    /// The caller's expectation alone, for a file that the policy has already let in.
-    pub fn of_caller(expect: Expectation) -> Self {
-        let settings = Settings { max_size: Size(u64::MAX), ..Settings::default() };
-        Self { expect, ..Self::new(Arc::new(Rule::new(None, settings)), None) }
-    }
-
-    /// What can be refused without a connection.
-    pub fn before_fetching(&self, method: &Method) -> Result<(), Refusal> {
-        if self.expect.sha256.is_some() && *method == Method::HEAD {
-            let message = "a HEAD has no body to check a digest against";
-            return Err(Refusal::new(Code::InvalidRequest, message));
-        }
-        self.digest_is_stated(method)?;
-        self.expect.size.map_or(Ok(()), |size| self.within_limit(size, true))
-    }
-
-    /// `require_digest`, which each hop of a redirect may set.
-    pub fn digest_is_stated(&self, method: &Method) -> Result<(), Refusal> {
-        let is_due = self.rule.settings.require_digest && *method != Method::HEAD;
-        if !is_due || self.expect.sha256.is_some() {
-            return Ok(());
-        }
-        let hint = format!(
-            "Give its SHA-256 in Fetchgate-Sha256, the part's metadata or --sha256, or {}.",
-            self.remedy("require_digest = false")
-        );
-        self.refuse_or_report(
-            Refusal::new(Code::DigestRequired, "the file's SHA-256 was not stated").hint(hint),
-        )
-    }
-
-    /// Checks a length that is known before the bytes are.
-    pub fn length(&self, length: u64) -> Result<(), Refusal> {
-        self.within_limit(length, true)?;
-        match self.expect.size {
-            Some(expected) if expected != length => {
-                Err(size_mismatch(expected, &length.to_string()))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn within_limit(&self, size: u64, is_whole: bool) -> Result<(), Refusal> {
-        let limit = self.rule.settings.max_size;
-        if let (Some(audit), Some(_), true) = (&self.audit, &self.origin, is_whole) {
-            audit.file_size(size);
-        }
-        if size <= limit.0 {
-            return Ok(());
-        }
-        let (message, enough) = match is_whole {
-            true => (format!("the file is {size} bytes, over the limit of {limit}"), Size(size)),
-            false => (format!("the file is over the limit of {limit}"), Size(size)),
-        };
-        let remedy = self.remedy(&format!("max_size = \"{}\"", enough.with_headroom()));
-        let hint = if is_whole {
-            format!("To allow it, {remedy}.")
-        } else {
-            format!("To allow more, {remedy}.")
-        };
-        self.refuse_or_report(Refusal::new(Code::TooLarge, message).hint(hint))
-    }
-
-    /// The caller's expectation comes before the policy.
-    pub fn media_type(&self, actual: &MediaType) -> Result<(), Refusal> {
-        if let Some(expected) =
-            self.expect.media_type.as_ref().filter(|expected| !expected.is_met_by(actual))
-        {
-            return Err(Refusal::new(
-                Code::TypeMismatch,
-                format!("the file is {actual}, not the declared {expected}"),
-            ));
-        }
-        let not_allowed = || {
-            Refusal::new(
-                Code::TypeNotAllowed,
-                format!("the file is {actual}, which is not accepted"),
-            )
-        };
-        let types = &self.rule.settings.types;
-        if self.applies_types && !types.contains(actual) {
-            let remedy = self.remedy(&format!("types = {}", types.with(actual)));
-            self.refuse_or_report(not_allowed().hint(format!("To allow it, {remedy}.")))?;
-        }
-        if self.accept.as_ref().is_some_and(|accept| !accept.contains(actual)) {
-            return Err(not_allowed().hint(format!("To allow it, add {actual} to ?accept=.")));
-        }
-        Ok(())
-    }
-
-    /// Checks a file whose facts are on record.
-    pub fn facts(&self, facts: &Facts) -> Result<(), Refusal> {
-        self.length(facts.size)?;
-        self.media_type(&facts.content_type.media_type)?;
-        self.digest(facts.sha256)
-    }
-
-    fn digest(&self, actual: Digest) -> Result<(), Refusal> {
-        match self.expect.sha256 {
-            // The real digest would tell a peer about a file that it may not read.
-            Some(expected) if expected != actual => Err(Refusal::new(
-                Code::DigestMismatch,
-                format!("the file's SHA-256 is not the declared {expected}"),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// Refuses, unless the rule only reports.
-    pub fn refuse_or_report(&self, refusal: Refusal) -> Result<(), Refusal> {
-        match (self.rule.settings.mode, &self.audit) {
-            (Mode::Enforce, _) => return Err(refusal),
-            (Mode::Report, Some(audit)) => audit.waived(refusal),
-            (Mode::Report, None) => {}
-        }
-        Ok(())
-    }
-
-    /// `None` where `browse` would act as `fetch`.
-    pub fn browse_remedy(&self) -> Option<String> {
-        let would_help = self.purpose == Purpose::Service && !self.rule.settings.needs_whole_file();
-        self.origin
-            .as_ref()
-            .filter(|_| would_help)
-            .map(|origin| self.rule.passthrough_remedy(origin))
-    }
-
-    pub fn remedy(&self, setting: &str) -> String {
-        match &self.origin {
-            Some(origin) => self.rule.remedy(origin, setting),
-            None => format!("set {setting} under [policy]"),
-        }
-    }
-}
-
 impl Inspector {
     pub fn new(checks: Checks) -> Self {
-        Self { checks, hasher: Sha256::new(), size: 0, head: Vec::new(), content_type: None }
+        Self {
+            checks,
+            hasher: Sha256::new(),
+            size: 0,
+            head: Vec::new(),
+            content_type: None,
+            awaited: None,
+        }
     }
 
     /// For bytes that cannot be told by their start, and whose type no check asks about.
@@ -231,20 +69,32 @@ impl Inspector {
             return Err(size_mismatch(expected, "more"));
         }
         self.hasher.update(block);
-        if self.content_type.is_none() {
+        if self.content_type.is_none() && self.head.len() < SNIFF_LEN {
             self.head.extend_from_slice(&block[..block.len().min(SNIFF_LEN - self.head.len())]);
             if self.head.len() == SNIFF_LEN {
-                self.content_type = Some(self.judge_type()?);
+                self.judge_head()?;
             }
         }
         Ok(())
     }
 
-    /// The verdict, once the last block has been fed.
+    /// Once the last block has been fed: the container whose entries would decide the verdict.
+    pub(super) fn awaited(&mut self) -> Result<Option<Container>, Refusal> {
+        if self.content_type.is_none() && self.awaited.is_none() {
+            self.judge_head()?;
+        }
+        Ok(self.awaited)
+    }
+
+    /// The verdict, once the last block has been fed. A container is told by its start alone.
     pub fn finish(&mut self) -> Result<Facts, Refusal> {
+        self.finish_with(None)
+    }
+
+    pub(super) fn finish_with(&mut self, entries: Option<&[String]>) -> Result<Facts, Refusal> {
         let content_type = match self.content_type.take() {
             Some(content_type) => content_type,
-            None => self.judge_type()?,
+            None => self.settle(self.effective_type(entries))?,
         };
         let sha256 = Digest::from(std::mem::take(&mut self.hasher));
         if let Some(audit) = self.checks.audit.as_ref().filter(|_| self.checks.origin.is_some()) {
@@ -255,24 +105,36 @@ impl Inspector {
         Ok(Facts { size: self.size, sha256, content_type })
     }
 
-    fn judge_type(&mut self) -> Result<Label, Refusal> {
-        let Checks { label, expect, audit, origin, .. } = &self.checks;
-        let media_type = effective_type(
-            &label.media_type,
-            &std::mem::take(&mut self.head),
-            expect.media_type.as_ref(),
-        );
+    fn judge_head(&mut self) -> Result<(), Refusal> {
+        let (media_type, checks) = (self.effective_type(None), &self.checks);
+        self.awaited = Container::of(&self.head).filter(|container| {
+            let bare = container.media_type();
+            match checks.wants(&media_type) {
+                _ if media_type == bare && checks.wants(&bare) => false,
+                true => !checks.wants(&bare) || container.is_unusual_for(&media_type),
+                false => checks.asks_for(*container),
+            }
+        });
+        if self.awaited.is_none() {
+            self.content_type = Some(self.settle(media_type)?);
+        }
+        Ok(())
+    }
+
+    fn effective_type(&self, entries: Option<&[String]>) -> MediaType {
+        let Checks { label, expect, .. } = &self.checks;
+        let evidence =
+            Evidence { label, expected: expect.media_type.as_ref(), head: &self.head, entries };
+        evidence.effective_type(|media_type| self.checks.wants(media_type))
+    }
+
+    fn settle(&mut self, media_type: MediaType) -> Result<Label, Refusal> {
+        let Checks { label, audit, origin, .. } = &self.checks;
+        self.head = Vec::new();
         if let (Some(audit), Some(_)) = (audit, origin) {
             audit.media_type(&media_type);
         }
         self.checks.media_type(&media_type)?;
         Ok(Label { media_type, charset: label.charset.clone() })
     }
-}
-
-fn size_mismatch(expected: u64, actual: &str) -> Refusal {
-    Refusal::new(
-        Code::SizeMismatch,
-        format!("the file was declared as {expected} bytes, but has {actual}"),
-    )
 }

@@ -29,6 +29,11 @@ impl Intake {
         Self { inspector: Inspector::new(checks), held: spool.hold() }
     }
 
+    /// For a text of our own, which is text whatever it starts with.
+    pub fn trusting_label(checks: Checks, spool: &Spool) -> Self {
+        Self { inspector: Inspector::trusting_label(checks), held: spool.hold() }
+    }
+
     pub async fn push(&mut self, block: &[u8]) -> Result<(), Refusal> {
         self.inspector.feed(block)?;
         self.held.push(block).await
@@ -42,8 +47,12 @@ impl Intake {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Verified, Refusal> {
-        Ok(Verified { facts: self.inspector.finish()?, content: self.held })
+    pub async fn finish(mut self) -> Result<Verified, Refusal> {
+        let entries = match self.inspector.awaited()? {
+            Some(container) => Some(Box::pin(self.held.entries(container)).await?),
+            None => None,
+        };
+        Ok(Verified { facts: self.inspector.finish_with(entries.as_deref())?, content: self.held })
     }
 
     pub async fn take_all(
@@ -53,7 +62,7 @@ impl Intake {
         while let Some(block) = blocks.try_next().await? {
             self.push(&block).await?;
         }
-        self.finish()
+        self.finish().await
     }
 }
 
@@ -65,7 +74,7 @@ impl Verified {
         while let Some(block) = blocks.try_next().await? {
             inspector.feed(&block)?;
         }
-        Intake { inspector, held }.finish()
+        Intake { inspector, held }.finish().await
     }
 
     pub fn facts(&self) -> &Facts {

@@ -14,11 +14,13 @@ use memmap2::MmapMut;
 use tokio::time::Instant;
 use tracing::debug;
 
+use super::directory::{self, Source};
 use super::disk::{BLOCK, SMALL_BLOCK, blocking, drop_in_background};
 use super::{DiskFile, private_folder};
 use crate::budget::{Budget, Category, Claim, Holder, Share};
 use crate::config::Config;
 use crate::http::{Blocks, Payload};
+use crate::policy::Container;
 use crate::refusal::{Code, Refusal};
 
 #[derive(Clone)]
@@ -40,6 +42,13 @@ pub struct Held {
     tail: Vec<u8>,
     /// For a tail over [`SMALL_BLOCK`].
     memory: Claim,
+}
+
+/// What is held, for another thread to read.
+struct Snapshot {
+    file: Option<Arc<DiskFile>>,
+    written: u64,
+    tail: Vec<u8>,
 }
 
 /// Memory straight from the system, so that freeing it returns it at once.
@@ -139,6 +148,13 @@ impl Held {
         blocking(load).await.map_err(|error| no_disk(&error))
     }
 
+    /// The names in its directory.
+    pub(super) async fn entries(&self, container: Container) -> Result<Vec<String>, Refusal> {
+        let (file, written, tail) = (self.file.clone(), self.written, self.tail.clone());
+        let read = move || Ok(directory::entries(container, &Snapshot { file, written, tail }));
+        blocking(read).await.map_err(|error| no_disk(&error))
+    }
+
     /// Reads the bytes without giving them up.
     pub fn blocks(&self) -> Blocks {
         self.blocks_in(0..self.len(), Bytes::copy_from_slice(&self.tail))
@@ -182,6 +198,22 @@ impl Held {
     fn shrink(&mut self) {
         self.tail.shrink_to_fit();
         self.memory.try_resize(0);
+    }
+}
+
+impl Source for Snapshot {
+    fn len(&self) -> u64 {
+        self.written + self.tail.len() as u64
+    }
+
+    fn read(&self, offset: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; self.written.saturating_sub(offset).min(length as u64) as usize];
+        if !bytes.is_empty() {
+            self.file.as_ref()?.get().ok()?.read_exact_at(&mut bytes, offset).ok()?;
+        }
+        let in_tail = usize::try_from(offset.saturating_sub(self.written)).ok()?;
+        bytes.extend(self.tail.get(in_tail..)?.get(..length - bytes.len())?);
+        Some(bytes)
     }
 }
 

@@ -118,7 +118,9 @@ impl Stowing<'_> {
             match self.swap(&place, label.clone(), reserved).await {
                 // It is what the server sent, and its client may make more of it than we can.
                 Err(refusal) if refusal.code == Code::InvalidBase64 => {}
-                Err(refusal) if place.is_in_text => self.operation.audit.warn(&refusal),
+                Err(refusal) if place.may_stay_after(&refusal) => {
+                    self.operation.audit.warn(&refusal)
+                }
                 result => result?,
             }
         }
@@ -135,7 +137,7 @@ impl Stowing<'_> {
             intake.push(&block?).await?;
         }
         self.meter.consume(content.0.len())?;
-        let file = intake.finish()?;
+        let file = intake.finish().await?;
         let (media_type, size) = (file.facts().content_type.media_type.clone(), file.facts().size);
         let is_shown = self.show.contains(&media_type);
         if !is_shown && self.operation.config().handles.keep_types.contains(&media_type) {
@@ -206,7 +208,7 @@ impl Stowing<'_> {
         for piece in unescaped(content.0) {
             intake.push_all(piece.as_bytes()).await?;
         }
-        intake.finish()
+        intake.finish().await
     }
 
     async fn shorten(&mut self, string: Range<usize>, max_text: Size) -> Result<(), Refusal> {
@@ -214,12 +216,10 @@ impl Stowing<'_> {
         // Unlike our own reader, this refuses a lone surrogate, which no stored text could give back.
         let text: String = serde_json::from_str(self.root.at(string.clone()).text())
             .map_err(|_| Refusal::new(Code::InvalidRequest, "a long text is not valid Unicode"))?;
-        let mut intake = Intake::new(
-            self.checks(Label::parse("text/plain; charset=utf-8")),
-            self.operation.spool(),
-        );
+        let checks = self.checks(Label::parse("text/plain; charset=utf-8"));
+        let mut intake = Intake::trusting_label(checks, self.operation.spool());
         intake.push_all(text.as_bytes()).await?;
-        let (file, shortened) = (intake.finish()?, Shortened::new(&text, max_text));
+        let (file, shortened) = (intake.finish().await?, Shortened::new(&text, max_text));
         let is_copy = |record: &&Record| {
             record.sha256 == file.facts().sha256 && record.spelling == Some(shortened.spelling())
         };

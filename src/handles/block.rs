@@ -7,7 +7,7 @@ use crate::policy::{Label, MediaType};
 
 pub struct Typed<'a> {
     pub string: Node<'a>,
-    pub label: Label,
+    pub label: Option<Label>,
     pub block: Option<Block>,
 }
 
@@ -90,12 +90,12 @@ impl Block {
     ) -> Vec<Edit> {
         let (holder, true_type) = (root.at(self.holder.clone()), quote(media_type.as_str()));
         let last = self.holder.end - 1;
-        let label = (label_of(holder).media_type != *media_type).then(|| {
-            match holder.pointer("/mimeType") {
+        let label = (label_of(holder).unwrap_or(Label::NONE).media_type != *media_type).then(
+            || match holder.pointer("/mimeType") {
                 Some(label) => (label.range_in(root), true_type),
                 None => (last..last, format!(",\"mimeType\":{true_type}")),
-            }
-        });
+            },
+        );
         let more = match self.slot {
             Slot::List => Some(format!(",{},{}", text_block(handle), self.caption(root, caption))),
             Slot::Single => None,
@@ -119,8 +119,8 @@ impl Block {
     }
 }
 
-fn label_of(holder: Node) -> Label {
-    holder.get("mimeType").map_or(Label::NONE, |label| Label::parse(&label.prefix(MAX_NAME)))
+fn label_of(holder: Node) -> Option<Label> {
+    holder.get("mimeType").map(|label| Label::parse(&label.prefix(MAX_NAME)))
 }
 
 fn text_block(text: &str) -> Object<'static> {

@@ -11,8 +11,8 @@ use super::position::position_of;
 use super::{SHORTEST_LIMIT, WholeReference, Written, inside};
 use crate::budget::Meter;
 use crate::json::{DataUrlHeader, Node, Step, unescaped};
-use crate::policy::{Label, Size};
-use crate::refusal::Refusal;
+use crate::policy::{Label, Size, has_signature};
+use crate::refusal::{Code, Refusal};
 use crate::store::Position;
 
 /// What to look for.
@@ -99,6 +99,13 @@ impl Place {
             is_in_text: false,
             block: None,
         }
+    }
+
+    /// Whether to leave it where it is, if it could not be stored. A value in JSON may be a whole
+    /// attachment, so that stays only for being one too many.
+    pub fn may_stay_after(&self, refusal: &Refusal) -> bool {
+        let is_value = matches!(self.position, Position::JsonString { .. });
+        self.is_in_text && (!is_value || refusal.code == Code::RequestTooLarge)
     }
 
     pub fn content<'a>(&self, root: Node<'a>) -> Written<'a> {
@@ -201,9 +208,11 @@ impl Finder<'_> {
             }
         };
         // A text file of base64 keeps its last line break, which tells it from a handle that is passed on.
+        let is_text =
+            key == "text" || (is_structured(path) && ["content", "result"].contains(&&*key));
         let last_break = ["\\r\\n", "\\n"]
             .into_iter()
-            .find(|end| key == "text" && written.ends_with(end) && !written.contains("\\\\"));
+            .find(|end| is_text && written.ends_with(end) && !written.contains("\\\\"));
         range.end -= last_break.map_or(0, str::len);
         let position = match (last_break, &stated) {
             (None, _) => Position::Whole,
@@ -237,6 +246,7 @@ impl Finder<'_> {
         for place in &mut places {
             let range = offset + place.range.start..offset + place.range.end;
             (place.position, place.range) = (position_of(range.clone(), &text), lift(range));
+            place.is_in_text = true;
         }
         self.meter.free(copied);
         Ok(places)
@@ -293,10 +303,15 @@ impl Finder<'_> {
 
 fn typed_place(Typed { string, label, block }: Typed, root: Node) -> Option<Place> {
     let (range, _) = after_header(string, root)?;
-    let place = Place { block, ..Place::new(range, Likeness::Recognised, label) };
-    // Outside a block, these names may be a coincidence.
-    (place.block.is_some() || (!string.text().contains(' ') && place.content(root).is_valid()))
-        .then_some(place)
+    let is_labelled = label.is_some();
+    let place = Place::new(range, Likeness::Recognised, label.unwrap_or(Label::NONE));
+    let content = place.content(root);
+    // Outside a block, these names may be a coincidence: git has blobs too.
+    let is_signed =
+        || content.blocks().next().is_some_and(|it| it.is_ok_and(|it| has_signature(&it)));
+    let is_file =
+        || !string.text().contains(' ') && (is_labelled || is_signed()) && content.is_valid();
+    (block.is_some() || is_file()).then_some(Place { block, ..place })
 }
 
 /// Where a string's base64 would be, and the label if it is a data URL. `None` for a handle.

@@ -37,7 +37,7 @@ pub fn judge(content: Written, is_stated: bool, key: &str, min_size: Size) -> Op
 /// A long random token looks just like an encrypted file. Only its name tells them apart.
 fn names_token(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    ["token", "cursor", "secret", "signature", "password", "key"]
+    ["token", "cursor", "secret", "signature", "password", "key", "uri", "url"]
         .iter()
         .any(|word| key.trim_end_matches('s').ends_with(word))
 }

@@ -6,11 +6,11 @@ use memchr::memmem;
 
 use super::nested::lifter;
 use super::position::position_of;
-use super::shorten::gap_around;
+use super::shorten::{gap_around, is_in_damaged_note};
 use super::written::is_symbol;
 use crate::budget::Meter;
 use crate::json::{DataUrlHeader, Node};
-use crate::refusal::Refusal;
+use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Position};
 
 /// A handle that may stand for its file. A model may have mangled it.
@@ -44,7 +44,7 @@ impl Reference {
                 let (text, mut lift) = (node.as_str().unwrap_or_default(), lifter(node, root));
                 let string = WholeReference::parse(&text).map(|_| node.range_in(root));
                 for found in Self::in_text(&text, string) {
-                    meter.count_edit()?;
+                    let found = meter.count_edit().and(found)?;
                     references.push(Self { range: lift(found.range.clone()), ..found });
                 }
                 meter.free(node.text().len());
@@ -54,7 +54,10 @@ impl Reference {
         Ok(references)
     }
 
-    fn in_text(text: &str, string: Option<Range<usize>>) -> impl Iterator<Item = Self> {
+    fn in_text(
+        text: &str,
+        string: Option<Range<usize>>,
+    ) -> impl Iterator<Item = Result<Self, Refusal>> {
         let mut taken = 0;
         memmem::find_iter(text.as_bytes(), FileId::HANDLE_START).filter_map(move |start| {
             let handle = match WholeReference::parse(text).filter(|_| string.is_some()) {
@@ -63,7 +66,10 @@ impl Reference {
             };
             let range = start..start + handle.len();
             let (position, range) = match gap_around(range.clone(), text) {
-                Some(gap) => (Position::Gap, gap),
+                Some(gap) => gap,
+                None if is_in_damaged_note(range.clone(), text) => {
+                    return Some(Err(damaged_note()));
+                }
                 None => (position_of(range.clone(), text), range),
             };
             let is_mentioned = position == Position::Elsewhere
@@ -73,7 +79,7 @@ impl Reference {
                 return None;
             }
             taken = range.end;
-            Some(Self { handle: handle.to_owned(), range, position, string: string.clone() })
+            Some(Ok(Self { handle: handle.to_owned(), range, position, string: string.clone() }))
         })
     }
 }
@@ -82,7 +88,9 @@ impl<'a> WholeReference<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let data_url = (text.len() <= LONGEST).then(|| DataUrlHeader::parse_base64(text))?;
         let handle = text[data_url.as_ref().map_or(0, |header| header.text.len())..].trim();
-        FileId::resembles_handle(handle).then_some(Self { data_url, handle })
+        // What follows one from inside a text is the rest of that text, and no damage.
+        let has_more = handle.len() > FileId::HANDLE_LEN && FileId::resembles_embedded(handle);
+        (FileId::resembles_handle(handle) && !has_more).then_some(Self { data_url, handle })
     }
 }
 
@@ -90,6 +98,12 @@ impl<'a> WholeReference<'a> {
 fn handle_at(text: &str) -> Option<&str> {
     let length = text.bytes().take(FileId::HANDLE_LEN).take_while(|&byte| is_symbol(byte)).count();
     Some(&text[..length]).filter(|handle| FileId::resembles_handle(handle))
+}
+
+fn damaged_note() -> Refusal {
+    let message = "the note that stands for the middle of a long text was changed, so the middle would be lost";
+    Refusal::new(Code::InvalidRequest, message)
+        .hint("Keep the note exactly as it was given, or remove all of it.")
 }
 
 const LONGEST: usize = 1024;

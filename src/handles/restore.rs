@@ -45,12 +45,13 @@ impl Form {
             (spelling, Position::Elsewhere) if !spelling.is_some_and(Spelling::is_embedded) => {
                 return None;
             }
-            (Some(Spelling::Text { head, tail }), Position::Gap) => {
-                Self::Text(record.id, TextForm { head, tail, ..unchanged })
+            (Some(Spelling::Text { head, tail }), Position::Gap { depth }) => {
+                Self::Text(record.id, TextForm { head, tail, depth, ..unchanged })
             }
             (_, Position::DataUrl) if is_whole => Self::Base64,
+            // An edit quotes only a piece of the text, which may not show where it stood.
             (Some(Spelling::Base64 { position: from, original: Some(id), .. }), _)
-                if from == position =>
+                if from == position || position == Position::Elsewhere =>
             {
                 Self::Text(id, unchanged)
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::position::end_of;
 use crate::policy::Size;
-use crate::store::Spelling;
+use crate::store::{Position, Spelling};
 
 /// A lower `max_text` acts as this, since what replaces a text has to be shorter.
 pub const SHORTEST_LIMIT: Size = Size(512);
@@ -32,19 +32,36 @@ impl<'a> Shortened<'a> {
 
     pub fn with_handle(&self, handle: &str) -> String {
         let Self { text, head, tail } = self;
-        format!("{head}{OPENING}{}{BEFORE_HANDLE}{handle}{CLOSING}{tail}", text.len())
+        format!("{head}\n{OPENING}{}{BEFORE_HANDLE}{handle}{CLOSING}\n{tail}", text.len())
     }
 }
 
-/// The whole note, if the handle at `range` stands in one.
-pub fn gap_around(range: Range<usize>, text: &str) -> Option<Range<usize>> {
+/// The whole note, if the handle at `range` stands in one. The line breaks around it show whether
+/// the text has been put into JSON since, or given other line ends.
+pub fn gap_around(range: Range<usize>, text: &str) -> Option<(Position, Range<usize>)> {
     let before = text[..range.start].strip_suffix(BEFORE_HANDLE)?;
     let before = before.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(OPENING)?;
-    text[range.end..].starts_with(CLOSING).then(|| before.len()..range.end + CLOSING.len())
+    let after = text[range.end..].strip_prefix(CLOSING)?;
+    let escape = &after[..after.bytes().take(64).take_while(|byte| *byte == b'\\').count()];
+    let depth = escape.len().checked_ilog2().map_or(0, |power| power + 1);
+    let escaped = [(format!("{escape}r{escape}n"), depth), (format!("{escape}n"), depth)];
+    let breaks = [("\r\n".to_owned(), 0), ("\n".to_owned(), 0)].into_iter();
+    let mut breaks = breaks.chain(escaped.into_iter().filter(|_| depth > 0));
+    let (line_break, depth) =
+        breaks.find(|(it, _)| after.starts_with(it)).unwrap_or(("\n".into(), 0));
+    let start = before.strip_suffix(&line_break).unwrap_or(before).len();
+    let end = text.len() - after.strip_prefix(&line_break).unwrap_or(after).len();
+    Some((Position::Gap { depth }, start..end))
 }
 
-const OPENING: &str = "\n[... fetchgate left out the middle of these ";
+/// For a handle that stands in no whole note: whether part of one is left.
+pub fn is_in_damaged_note(range: Range<usize>, text: &str) -> bool {
+    let before = end_of(&text[..range.start], 2 * (OPENING.len() + BEFORE_HANDLE.len()));
+    before.contains(OPENING) && !before.contains(CLOSING) || before.ends_with(BEFORE_HANDLE)
+}
+
+const OPENING: &str = "[... fetchgate left out the middle of these ";
 const BEFORE_HANDLE: &str =
     " bytes. To give a tool the whole text, pass this handle in its place: ";
-const CLOSING: &str = " ...]\n";
+const CLOSING: &str = " ...]";
 const MOST_SHOWN: usize = 1200;

@@ -57,9 +57,12 @@ impl Frame {
             Self::Whole(bytes) => bytes,
             Self::Dropped(broken) => return Err(broken),
         };
-        let parsed = Node::parse(&bytes).ok().filter(|root| root.is_object() || root.is_array());
-        let Some(root) = parsed else {
-            let why = format!("is not JSON-RPC: {}", excerpt(&bytes));
+        let parsed = Node::parse(&bytes);
+        let Some(&root) = parsed.as_ref().ok().filter(|root| root.is_object() || root.is_array())
+        else {
+            let cause =
+                parsed.err().map(|error| format!(" ({})", error.message)).unwrap_or_default();
+            let why = format!("is not JSON-RPC{cause}: {}", excerpt(&bytes));
             let is_message = bytes.trim_ascii_start().starts_with(b"{")
                 && memmem::find(&bytes, b"\"jsonrpc\"").is_some();
             return Err(Broken { skeleton: Skeleton::of(&bytes), why, is_stray: !is_message });

@@ -3,10 +3,10 @@
 mod fetch;
 mod folders;
 mod list;
-mod markdown;
 mod read;
 mod save;
 mod text;
+mod worker;
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -30,7 +30,7 @@ use crate::refusal::{Code, Refusal};
 use crate::store::FileId;
 use fetch::Pages;
 pub use folders::Folders;
-pub use markdown::{MARKDOWN_COMMAND, to_markdown};
+pub use worker::{WORKER_COMMAND, work};
 
 pub struct Toolbox {
     gateway: GatewayClient,

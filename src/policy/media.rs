@@ -1,7 +1,11 @@
-//! Media types, and the decision on what a file really is.
+//! Media types, labels, and lists of types.
 
+mod binary;
+mod container;
+mod database;
 mod formats;
-mod sniff;
+mod text;
+mod verdict;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,8 +13,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use sniff::Content;
-pub use sniff::{SNIFF_LEN, has_signature, is_text};
+pub use container::Container;
+pub use text::is_text;
+pub use verdict::{Evidence, has_signature};
+
+/// How much of a file decides its type.
+pub const SNIFF_LEN: usize = 4096;
 
 /// `type/subtype` in lower case, with aliases resolved and no parameters. It may be a range.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,39 +36,13 @@ pub struct Label {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct TypeSet(Vec<MediaType>);
 
-/// The type of a file that starts with `head`. `docs/fetching.md` gives the steps in prose.
-pub fn effective_type(label: &MediaType, head: &[u8], expected: Option<&MediaType>) -> MediaType {
-    let expected = expected.filter(|expected| !expected.is_generic() && !expected.is_range());
-    let claims = [Some(label), expected].into_iter().flatten();
-    let narrowed = |found: &'static str| {
-        let mut claims = claims.clone().filter(|claim| formats::is_built_on(claim.as_str(), found));
-        claims.next().cloned().unwrap_or(MediaType(found.into()))
-    };
-    let expected_text =
-        expected.filter(|text| formats::is_text(text.as_str()) && !text.is_active());
-    match sniff::sniff(head) {
-        Content::Signed(found) => narrowed(found),
-        Content::Markup(_) if [PLAIN, "text/markdown"].contains(&label.as_str()) => label.clone(),
-        Content::Markup(found) => narrowed(found),
-        Content::Text if head.is_empty() && label.is_generic() => {
-            expected_text.unwrap_or(label).clone()
-        }
-        Content::Text if label.says_little() => {
-            expected_text.cloned().unwrap_or(MediaType(PLAIN.into()))
-        }
-        content => {
-            // A generic label says nothing, so the caller's word is the only one to go by.
-            let claim = expected.filter(|_| label.is_generic()).unwrap_or(label);
-            let is_false = claim.is_generic()
-                || sniff::needs_signature(claim.as_str())
-                || (content == Content::Binary && formats::is_text(claim.as_str()));
-            if is_false { MediaType::GENERIC } else { claim.clone() }
-        }
-    }
-}
-
 impl MediaType {
     pub const GENERIC: Self = Self(Cow::Borrowed(formats::GENERIC));
+
+    /// `name` is in its usual form already.
+    fn named(name: &str) -> Self {
+        Self(if name == formats::GENERIC { Self::GENERIC.0 } else { name.to_owned().into() })
+    }
 
     pub fn as_str(&self) -> &str {
         &self.0
@@ -80,7 +62,7 @@ impl MediaType {
 
     /// Whether origins put this label on files of many types.
     pub fn says_little(&self) -> bool {
-        [formats::GENERIC, PLAIN, formats::EXCEL].contains(&self.as_str())
+        [formats::GENERIC, formats::PLAIN, formats::EXCEL].contains(&self.as_str())
     }
 
     /// Whether a file of type `actual` is what a caller who expected this type meant.
@@ -88,12 +70,12 @@ impl MediaType {
         self.is_generic()
             || self.covers(actual)
             || formats::is_built_on(actual.as_str(), self.as_str())
+            || (self.as_str(), actual.as_str()) == (formats::EXCEL, formats::CSV)
     }
 
     /// Whether bytes of this type are known by how they start.
     pub fn is_proved_by(&self, head: &[u8]) -> bool {
-        matches!(sniff::sniff(head), Content::Signed(found) | Content::Markup(found)
-            if found == self.as_str() || formats::is_built_on(self.as_str(), found))
+        verdict::proves(head, self.as_str())
     }
 
     fn covers(&self, other: &Self) -> bool {
@@ -107,10 +89,6 @@ impl MediaType {
 
     fn is_range(&self) -> bool {
         self.0.ends_with('*')
-    }
-
-    fn is_active(&self) -> bool {
-        [formats::HTML, formats::XHTML, formats::SVG].contains(&self.as_str())
     }
 }
 
@@ -219,5 +197,3 @@ fn is_token(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$&-^_.+".contains(&byte);
     (1..=127).contains(&text.len()) && text.bytes().all(is_allowed)
 }
-
-const PLAIN: &str = "text/plain";

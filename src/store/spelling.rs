@@ -28,8 +28,10 @@ pub enum Position {
         depth: u32,
     },
     DataUrl,
-    /// In the note that stands for the middle of a long text.
-    Gap,
+    /// In the note that stands for the middle of a long text, inside so many JSON strings.
+    Gap {
+        depth: u32,
+    },
     Elsewhere,
 }
 

@@ -65,7 +65,7 @@ impl Fixture {
         let spool = Spool::new(&self.config, &self.budget);
         let mut intake = Intake::new(Checks::of_caller(Expectation::default()), &spool);
         intake.push(content).await.unwrap();
-        intake.finish().unwrap()
+        intake.finish().await.unwrap()
     }
 
     pub async fn put(&self, content: &[u8]) -> Result<Record, Code> {

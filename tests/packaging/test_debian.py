@@ -72,6 +72,18 @@ def test_the_man_page_and_completions_are_where_their_readers_look(installed):
     assert "explain" in Path("/usr/share/fish/vendor_completions.d/fetchgate.fish").read_text()
 
 
+@pytest.mark.parametrize("abi", ["3.0", "4.0"])
+def test_the_apparmor_profile_is_enabled_only_where_it_can_be_loaded(installed, tmp_path, abi):
+    profile = tmp_path / "etc/apparmor.d/fetchgate"
+    (profile.parent / "abi").mkdir(parents=True)
+    (profile.parent / "abi" / abi).touch()
+    output("env", f"DPKG_ROOT={tmp_path}", DEPLOY / "debian/postinst", "configure")
+    assert profile.exists() == (abi == "4.0")
+    assert abi != "4.0" or f"profile fetchgate {BINARY} " in profile.read_text()
+    output("env", f"DPKG_ROOT={tmp_path}", DEPLOY / "debian/postrm", "remove")
+    assert not profile.is_symlink()
+
+
 def test_an_edited_policy_outlives_an_upgrade_and_a_removal_but_not_a_purge(installed, package):
     POLICY.write_text("# edited\n")
 

@@ -66,4 +66,4 @@ fn existing() -> io::Result<Vec<PathBuf>> {
 }
 
 const OLD_KERNEL: &str = "this kernel cannot close every Unix socket, which takes Landlock ABI 9. \
-    Those that it lists now are closed, but the command can reach any that is made later";
+    Most that exist now are closed, but the command can reach any that is made later";

@@ -9,7 +9,8 @@ use rmcp::model::ContentBlock;
 use serde::Deserialize;
 
 use super::text::{self, Window};
-use super::{Answer, Toolbox, handle_blocks, markdown, wrong};
+use super::worker::Job;
+use super::{Answer, Toolbox, handle_blocks, wrong};
 use crate::fetch::FetchRequest;
 use crate::file::{Checks, Facts, Intake};
 use crate::gateway::StowOptions;
@@ -102,7 +103,7 @@ impl Toolbox {
     async fn prepare(&self, page: &Page, is_raw: bool) -> Result<String, Refusal> {
         let mut text = self.stored_text(page.id).await?;
         if page.facts.content_type.media_type.is_html() && !is_raw {
-            text = markdown::convert(text, self.config()).await?;
+            text = Job::Markdown.run(&text, self.config()).await?;
         }
         let whole = StowOptions { max_text: Some(Size(u64::MAX)), ..StowOptions::default() };
         // With too many files in it to keep, it is still of use as it is.
@@ -113,9 +114,9 @@ impl Toolbox {
             label: Label::parse("text/plain"),
             ..Checks::of_caller(Expectation::default())
         };
-        let mut intake = Intake::new(checks, &self.fetcher.spool);
+        let mut intake = Intake::trusting_label(checks, &self.fetcher.spool);
         intake.push_all(text.as_bytes()).await?;
-        let copy = intake.finish()?;
+        let copy = intake.finish().await?;
         let id = if copy.facts().sha256 == page.facts.sha256 {
             page.id
         } else {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::fetch::marked;
 use super::text::{self, Window};
 use super::{Answer, Toolbox, wrong};
+use crate::config::Config;
 use crate::json::Node;
 use crate::policy::Size;
 use crate::refusal::Refusal;
@@ -42,12 +43,11 @@ impl Toolbox {
         if is_image {
             return Ok(vec![ContentBlock::image(STANDARD.encode(bytes), media_type.as_str())]);
         }
-        let source = lock(&self.pages).source_of(id);
+        let (source, config) = (lock(&self.pages).source_of(id), self.fetcher.config.clone());
         let read = async move {
             let text = text::decode(&bytes, &file.label)?;
-            Some(
-                arguments.read(&text).map(|(about, text)| marked(&about, source.as_deref(), &text)),
-            )
+            let read = arguments.read(&text, &config).await;
+            Some(read.map(|(about, text)| marked(&about, source.as_deref(), &text)))
         };
         let text = self.fetcher.spool.budget.pool.offload_if_large(size as usize, read).await;
         Ok(vec![ContentBlock::text(
@@ -57,7 +57,7 @@ impl Toolbox {
 }
 
 impl Arguments {
-    fn read(&self, text: &str) -> Result<(String, String), Refusal> {
+    async fn read(&self, text: &str, config: &Config) -> Result<(String, String), Refusal> {
         let window = Window::new(self.offset, self.limit);
         let value = self
             .pointer
@@ -68,7 +68,7 @@ impl Arguments {
         let value = value.map(|value| value.as_str().unwrap_or(value.text().into()));
         let text = value.as_deref().unwrap_or(text);
         match self.pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
-            Some(pattern) => window.matches(text, pattern),
+            Some(pattern) => window.search(text, pattern, config).await,
             None => window.page(text, "offset").map(|(about, page)| (about, page.to_owned())),
         }
     }

@@ -4,9 +4,12 @@ use std::fmt::Write;
 
 use encoding_rs::{Encoding, UTF_8};
 use futures_util::TryStreamExt;
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
 
+use super::worker::Job;
 use super::wrong;
+use crate::config::Config;
 use crate::http::Blocks;
 use crate::policy::{Label, SNIFF_LEN, is_text};
 use crate::refusal::Refusal;
@@ -14,6 +17,7 @@ use crate::refusal::Refusal;
 pub const DEFAULT_PAGE: usize = 5000;
 
 /// Some characters of a text.
+#[derive(Serialize, Deserialize)]
 pub struct Window {
     pub start: usize,
     pub length: usize,
@@ -57,17 +61,24 @@ impl Window {
     }
 
     /// The same for the matches of `pattern`: a line each, with its offset and what is around it.
-    pub fn matches(&self, text: &str, pattern: &str) -> Result<(String, String), Refusal> {
-        let pattern =
-            RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| {
-                wrong(
-                    format!("the pattern is wrong: {:.300}", error.to_string()),
-                    "There is no look-around, and no back reference.",
-                )
-            })?;
+    pub async fn search(
+        self,
+        text: &str,
+        pattern: &str,
+        config: &Config,
+    ) -> Result<(String, String), Refusal> {
+        compile(pattern).and(self.rest(text, "offset"))?;
+        let found =
+            Job::Search { pattern: pattern.to_owned(), window: self }.run(text, config).await?;
+        let (about, lines) = found.split_once('\n').unwrap_or_default();
+        Ok((about.to_owned(), lines.to_owned()))
+    }
+
+    /// The search itself, which has no time limit.
+    pub(super) fn matches(&self, text: &str, pattern: &str) -> Result<(String, String), Refusal> {
+        let pattern = compile(pattern)?;
         let (mut at, mut offset) = (text.len() - self.rest(text, "offset")?.len(), self.start);
         let (mut lines, mut count, mut used, mut from) = (String::new(), 0, 0, at);
-        // Each search may read to the end, so their number is what bounds the time.
         while let Some(found) = text.get(from..).and_then(|_| pattern.find_at(text, from)) {
             offset += text[at..found.start()].chars().count();
             at = found.start();
@@ -103,6 +114,13 @@ impl Window {
         }
         Ok(rest)
     }
+}
+
+fn compile(pattern: &str) -> Result<Regex, Refusal> {
+    RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| {
+        let message = format!("the pattern is wrong: {:.300}", error.to_string());
+        wrong(message, "There is no look-around, and no back reference.")
+    })
 }
 
 fn first(text: &str, characters: usize) -> &str {

@@ -1,16 +1,49 @@
-//! What is known about formats by name: aliases, containers, and which are text.
+//! What is known about formats by name. The database has most of it; this is our policy on top, and
+//! the names that it lacks.
+
+use super::database;
 
 pub const GENERIC: &str = "application/octet-stream";
+pub const PLAIN: &str = "text/plain";
+pub const CSV: &str = "text/csv";
+pub const MARKDOWN: &str = "text/markdown";
+pub const JSON: &str = "application/json";
+pub const XML: &str = "application/xml";
 pub const HTML: &str = "text/html";
 pub const XHTML: &str = "application/xhtml+xml";
 pub const SVG: &str = "image/svg+xml";
+pub const PDF: &str = "application/pdf";
 pub const EXCEL: &str = "application/vnd.ms-excel";
 pub const ZIP: &str = "application/zip";
 pub const OLE: &str = "application/x-ole-storage";
+pub const MP3: &str = "audio/mpeg";
 pub const MP4: &str = "video/mp4";
-pub const HEIF: &str = "image/heif";
+pub const QUICKTIME: &str = "video/quicktime";
 
-/// The usual name of a type that goes by several.
+/// What the first half of a name promises.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Class {
+    Image,
+    /// Audio and video share their containers.
+    Recording,
+    Font,
+    Other,
+}
+
+impl Class {
+    pub fn of(format: &str) -> Self {
+        match format.split('/').next() {
+            Some("image") => Self::Image,
+            Some("audio" | "video") => Self::Recording,
+            Some("font") => Self::Font,
+            _ if format == "application/ogg" => Self::Recording,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The usual name of a type that goes by several. A policy has no bytes to show the database, which
+/// gives aliases only for a format that it has found.
 pub fn canonical(name: &str) -> Option<&'static str> {
     Some(match name {
         "binary/octet-stream"
@@ -52,46 +85,70 @@ pub fn canonical(name: &str) -> Option<&'static str> {
     })
 }
 
-/// Whether files of type `format` start with the signature of `container`.
-pub fn is_built_on(format: &str, container: &str) -> bool {
-    let is_one_of = |names: &[&str]| names.contains(&format);
-    match container {
-        ZIP => {
-            format.ends_with("+zip")
-                || format.ends_with(".macroenabled.12")
-                || format.starts_with("application/vnd.openxmlformats-officedocument.")
-                || format.starts_with("application/vnd.oasis.opendocument.")
-                || is_one_of(&[
-                    "application/java-archive",
-                    "application/vnd.android.package-archive",
-                    "application/vnd.apple.keynote",
-                    "application/vnd.apple.numbers",
-                    "application/vnd.apple.pages",
-                    "application/vnd.google-earth.kmz",
-                    "model/3mf",
-                ])
+/// Whether its signature is beyond doubt, and every sender knows it by the same name.
+pub fn is_common(format: &str) -> bool {
+    let is_one_of = |names: &str, name| names.split(' ').any(|known| known == name);
+    match format.split_once('/').unwrap_or_default() {
+        ("image", name) => {
+            is_one_of("png jpeg gif webp bmp tiff avif heic heif vnd.microsoft.icon", name)
         }
-        OLE => is_one_of(&[
-            EXCEL,
-            "application/msword",
-            "application/vnd.ms-outlook",
-            "application/vnd.ms-powerpoint",
-            "application/vnd.visio",
-            "application/x-msi",
-        ]),
-        MP4 => is_one_of(&[
-            "audio/mp4",
-            "application/mp4",
-            "video/quicktime",
-            "video/x-m4v",
-            "video/3gpp",
-            "audio/3gpp",
-        ]),
+        ("audio", name) => is_one_of("mpeg wav aiff flac mp4", name),
+        ("video", name) => is_one_of("mp4 quicktime webm x-matroska x-msvideo", name),
+        ("font", name) => is_one_of("woff woff2", name),
+        ("application", name) => is_one_of(
+            "pdf ogg zip gzip zstd x-bzip2 x-xz x-7z-compressed vnd.rar x-tar x-ole-storage \
+             vnd.apache.parquet vnd.sqlite3 wasm x-elf x-mach-binary vnd.microsoft.portable-executable",
+            name,
+        ),
+        _ => false,
+    }
+}
+
+/// Of the common formats, those whose signature no text starts with by chance.
+pub fn is_never_text(format: &str) -> bool {
+    !["image/bmp", "application/vnd.microsoft.portable-executable"].contains(&format)
+}
+
+/// Whether a file of this type that the database does not recognise is not one.
+pub fn needs_signature(format: &str) -> bool {
+    // Their signatures are optional, lie beyond the first bytes, or differ between two encodings.
+    let lax = [
+        "model/",
+        "-rom",
+        "iso9660",
+        "udf",
+        "diskimage",
+        "vhd",
+        "tga",
+        "x-tar",
+        "x-object",
+        "x509",
+        "pgp",
+        "pkcs",
+    ];
+    database::knows(format) && !lax.iter().any(|part| format.contains(part))
+}
+
+/// Whether `format` is a kind of `base`, and so meets an expectation of it.
+pub fn is_built_on(format: &str, base: &str) -> bool {
+    let is_one_of = |names: &[&str]| names.contains(&format);
+    match base {
+        PLAIN => is_text(format) && !is_active(format),
+        JSON => format.ends_with("+json"),
+        XML => format.ends_with("+xml") && container_of(format).is_none(),
+        HTML => format == XHTML,
+        ZIP | OLE => container_of(format) == Some(base),
+        MP4 => {
+            let is_recording = Class::of(format) == Class::Recording && format != QUICKTIME;
+            (is_recording && database::is_built_on(format, MP4))
+                || is_one_of(&["application/mp4", "audio/3gpp"])
+        }
         "audio/mp4" => is_one_of(&[MP4, "audio/x-m4b"]),
-        HEIF => is_one_of(&["image/heic", "image/avif"]),
-        "image/heic" => format == HEIF,
-        "video/webm" => {
-            is_one_of(&["audio/webm", "video/x-matroska", "audio/x-matroska", "video/matroska"])
+        "video/x-m4v" | "video/3gpp" => format == MP4,
+        "image/heif" => is_one_of(&["image/heic", "image/avif"]),
+        "image/heic" => format == "image/heif",
+        "video/webm" | "video/x-matroska" => {
+            format.ends_with("webm") || format.ends_with("matroska")
         }
         "application/ogg" => is_one_of(&["audio/ogg", "audio/opus", "video/ogg"]),
         "application/gzip" => format.ends_with("+gzip") || format == "application/x-compressed-tar",
@@ -100,9 +157,45 @@ pub fn is_built_on(format: &str, container: &str) -> bool {
         "application/vnd.sqlite3" => format.ends_with("+sqlite3"),
         "image/png" => format == "image/apng",
         "image/tiff" => is_one_of(&["image/x-adobe-dng", "image/x-canon-cr2", "image/x-nikon-nef"]),
-        HTML => format == XHTML,
+        "font/ttf" => format == "font/otf",
         _ => false,
     }
+}
+
+/// ZIP or OLE, for a format that is built on one of them.
+pub fn container_of(format: &str) -> Option<&'static str> {
+    let is_one_of = |names: &[&str]| names.iter().any(|name| format.ends_with(name));
+    let is_zip = format.ends_with("+zip")
+        || format.ends_with(".macroenabled.12")
+        || format.starts_with("application/vnd.openxmlformats-officedocument.")
+        || names_itself(format)
+        || is_one_of(&["vnd.apple.keynote", "vnd.apple.numbers", "vnd.apple.pages", "model/3mf"])
+        || database::is_built_on(format, ZIP);
+    let is_ole = || is_one_of(&["/x-msi"]) || database::is_built_on(format, OLE);
+    is_zip.then_some(ZIP).or_else(|| is_ole().then_some(OLE))
+}
+
+/// Where an Office Open XML document keeps its parts, with macros or without, and as a template.
+pub fn office_folder(format: &str) -> Option<&'static str> {
+    let is_office = format.ends_with(".macroenabled.12")
+        || format.contains("openxmlformats")
+        || format.starts_with("application/vnd.ms-visio.")
+        || format == "application/vnd.visio";
+    let folders = [
+        ("word", "word/"),
+        ("spreadsheet", "xl/"),
+        ("excel", "xl/"),
+        ("presentation", "ppt/"),
+        ("powerpoint", "ppt/"),
+        ("visio", "visio/"),
+    ];
+    folders.into_iter().find(|(name, _)| is_office && format.contains(name)).map(|(_, it)| it)
+}
+
+/// Whether such a ZIP file has to state its type, in an entry named `mimetype`.
+pub fn names_itself(format: &str) -> bool {
+    format == "application/epub+zip"
+        || (format.starts_with("application/vnd.oasis.opendocument.") && !format.contains("flat"))
 }
 
 pub fn is_text(format: &str) -> bool {
@@ -112,4 +205,17 @@ pub fn is_text(format: &str) -> bool {
         || ["json", "jsonl", "x-ndjson", "xml", "yaml", "toml", "sql", "rtf", "x-sh"]
             .contains(&application)
         || format == "message/rfc822"
+        || (format != GENERIC && database::is_built_on(format, PLAIN))
+}
+
+/// Whether it is a picture or a playlist that is written as text.
+pub fn is_media_in_text(format: &str) -> bool {
+    let parts =
+        ["x-portable-", "xpixmap", "xbitmap", "dxf", "eps", "fits", "mpegurl", "scpls", "asx"];
+    parts.iter().any(|part| format.contains(part))
+}
+
+/// Whether a browser runs the scripts in it.
+pub fn is_active(format: &str) -> bool {
+    [HTML, XHTML, SVG].contains(&format)
 }

@@ -3,11 +3,13 @@
 use proptest::prelude::*;
 
 use super::seeded;
-use crate::policy::{Label, MediaType, SNIFF_LEN, effective_type};
+use crate::policy::{Evidence, Label, MediaType, SNIFF_LEN};
 
 fn judge(label: &str, head: &[u8], expected: Option<&str>) -> String {
     let expected: Option<MediaType> = expected.map(|text| text.parse().unwrap());
-    effective_type(&Label::parse(label).media_type, head, expected.as_ref()).to_string()
+    let (label, expected) = (&Label::parse(label), expected.as_ref());
+    let wanted = |found: &_| expected.is_none_or(|expected| expected.is_met_by(found));
+    Evidence { label, expected, head, entries: None }.effective_type(wanted).to_string()
 }
 
 #[test]

@@ -2,35 +2,7 @@
 
 use std::time::Duration;
 
-use crate::harness::{Framing, Gate, Origin, Reply, Request, pdf};
-
-/// The start of a file of each kind that the table names.
-fn sample(kind: &str) -> Vec<u8> {
-    let binary = |start: &[u8]| [start, &[0x00, 0x9c, 0x01, 0xe7].repeat(1500)].concat();
-    let table = "name,total\r\nnorth,12\r\n";
-    match kind {
-        "png" => binary(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"),
-        "jpeg" => binary(b"\xff\xd8\xff\xe0\0\x10JFIF\0"),
-        "pdf" => pdf(6000),
-        "wav" => binary(b"RIFF\x24\x08\0\0WAVEfmt "),
-        "zip" => binary(b"PK\x03\x04\x14\0\0\0\x08\0"),
-        "docx" => binary(
-            &[b"PK\x03\x04\x14\0\x06\0\x08\0", &[0; 20][..], b"[Content_Types].xml"].concat(),
-        ),
-        "elf" => binary(b"\x7fELF\x02\x01\x01\0"),
-        "random" => binary(b"\x93\x07\xc4\x5d"),
-        "json" => br#"{"total": 12}"#.into(),
-        "csv" => table.into(),
-        "csv-starting-BM" => "BMI,age\n22.5,40\n".into(),
-        "csv-utf16" => {
-            format!("\u{feff}{table}").encode_utf16().flat_map(u16::to_le_bytes).collect()
-        }
-        "html" => "\n<!DOCTYPE html>\n<html><title>Sign in</title></html>".into(),
-        "svg" => r#"<?xml version="1.0"?><svg xmlns="http://www.w3.org/2000/svg"/>"#.into(),
-        "empty" => Vec::new(),
-        _ => panic!("no sample of {kind}"),
-    }
-}
+use crate::harness::{Framing, Gate, Origin, Reply, Request, sample, zip};
 
 #[tokio::test]
 async fn every_row_of_the_table_holds() {
@@ -74,4 +46,21 @@ async fn a_page_cannot_pass_as_text_by_trickling_its_first_bytes() {
     let origin = Origin::serving(reply.pause_at(2, Duration::from_millis(100)));
     let gate = Gate::start(&[&origin], "[policy]\ntypes = ['text/csv']\nhold_for = '0s'").await;
     gate.get(origin.url("/")).await.assert_refused(403, "type_not_allowed");
+}
+
+#[tokio::test]
+async fn a_large_package_is_held_until_its_directory_has_come() {
+    let docx = "application/vnd.openxmlformats-officedocument.wordprocessingml.document";
+    let long_names: Vec<_> = (0..3000).map(|at| format!("word/media/{at:0100}.png")).collect();
+    for (telling, code) in
+        [("[Content_Types].xml", None), ("META-INF/MANIFEST.MF", Some("type_not_allowed"))]
+    {
+        let file = zip(long_names.iter().map(String::as_str).chain([telling]));
+        let origin = Origin::serving(Reply::ok(file.clone()).header("Content-Type", docx));
+        let gate =
+            Gate::start(&[&origin], &format!("[policy]\ntypes = ['{docx}']\nhold_for = '0s'"))
+                .await;
+        let answer = gate.get(origin.url("/")).await;
+        assert!(answer.code() == code && (code.is_some() || answer.body == file));
+    }
 }

@@ -24,6 +24,22 @@ async fn a_long_text_is_shortened_and_comes_back_whole_in_every_way() {
 }
 
 #[tokio::test]
+async fn the_middle_is_put_back_or_the_call_refused_whatever_became_of_the_note() {
+    let setup = Setup::new(&[], "handles.max_text = '2KiB'").await;
+    let (mut relay, long) = (Relay::start(&setup).await, "a \"b\" \\ ".repeat(1000));
+    let seen = relay.text_of(&long).await;
+    let quoted = |text: &str| json!([text]).to_string();
+    let changed =
+        [quoted(&seen), quoted(&quoted(&seen)), seen.replace('\n', "\r\n"), seen.replace('\n', "")];
+    let expected = json!([quoted(&long), quoted(&quoted(&long)), long, long]);
+    assert!(relay.arguments_of(json!(changed)).await == expected);
+    for damaged in [seen.replace(" ...]", "]"), seen.replace("whole text", "text")] {
+        relay.client.send(Relay::call(1, json!([damaged]))).await;
+        assert!(relay.tool_error(1).await.contains("the middle would be lost"));
+    }
+}
+
+#[tokio::test]
 async fn a_text_stays_whole_by_default_and_when_only_its_files_made_it_long() {
     let setup = Setup::new(&[], "").await;
     let prose = "many words ".repeat(30_000);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{PNG, Relay, Setup, Toolbox, b64, pdf};
+use crate::harness::{PNG, Relay, Setup, Toolbox, b64, handle_in, pdf};
 
 #[tokio::test]
 async fn json_on_one_line_is_read_in_pieces_by_pattern_and_by_pointer() {
@@ -66,4 +66,25 @@ async fn a_picture_is_shown_and_other_bytes_never_are() {
             .await
             .starts_with("not_found")
     );
+}
+
+#[tokio::test]
+async fn a_shortened_text_is_text_however_it_starts() {
+    let setup = Setup::new(&[], "handles.max_text = '2KiB'").await;
+    let (mut relay, mut tools) = (Relay::start(&setup).await, Toolbox::start(&setup, &[]));
+    for start in ["%PDF-1.4", "\0\u{1}\0\u{1}"] {
+        let seen = relay.text_of(&format!("{start} words ").repeat(1000)).await;
+        let read = tools.text("read_handle", json!({"handle": handle_in(&seen)})).await;
+        assert!(read.contains(start), "{read}");
+    }
+}
+
+#[tokio::test]
+async fn a_search_that_would_take_minutes_ends_at_the_timeout() {
+    let setup = Setup::new(&[], "policy.timeout = '3s'").await;
+    let text: Vec<_> =
+        (0..2_000_000_u32).map(|at| b'a' + (at.wrapping_mul(at).count_ones() % 2) as u8).collect();
+    let handle = Relay::start(&setup).await.stow(&text).await;
+    let search = json!({"handle": handle, "pattern": "[ab]*a[ab]{9000}[cd]"});
+    assert!(Toolbox::start(&setup, &[]).error("read_handle", search).await.contains("too long"));
 }

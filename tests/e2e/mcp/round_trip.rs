@@ -70,6 +70,9 @@ async fn a_text_file_of_base64_is_written_back_in_its_lines() {
     let text = wrap(&file, 76, "\n") + "\n";
     let seen = relay.text_of(&text).await;
     assert_eq!(relay.arguments_of(json!([seen, seen.trim()])).await, json!([text, file]));
+    let result =
+        relay.result_of("tools/call", json!({"structuredContent": {"content": text}})).await;
+    assert!(relay.arguments_of(result["structuredContent"]["content"].clone()).await == text);
 }
 
 #[tokio::test]
@@ -120,6 +123,39 @@ async fn with_too_many_candidates_the_surplus_stays_and_the_call_works() {
     let seen = relay.text_of(&album).await;
     assert_eq!(seen.matches("ZmlsZT").count(), 100);
     assert!(relay.arguments_of(json!(seen)).await == album);
+}
+
+#[tokio::test]
+async fn a_file_with_little_after_it_and_a_piece_of_a_text_come_back_too() {
+    let setup = Setup::new(&[], "").await;
+    let (mut relay, file) = (Relay::start(&setup).await, b64(pdf(2000)));
+    for text in ["@.", "@ done", "@\n\nEOF\n", "data:a/b;base64,@\n\nHi\n"] {
+        let text = text.replace('@', &file);
+        let seen = relay.text_of(&text).await;
+        assert!(seen.len() < 80 && relay.arguments_of(json!(seen)).await == text, "{seen}");
+    }
+    let text = format!("{:#}", json!({"image/png": wrap(&file, 76, "\n") + "\n"}));
+    let seen = relay.text_of(&text).await;
+    assert!(relay.arguments_of(json!(seen.lines().nth(1))).await == text.lines().nth(1).unwrap());
+}
+
+#[tokio::test]
+async fn a_notebook_with_more_plots_than_the_limit_is_read_and_written_back() {
+    let setup = Setup::new(&[], "").await;
+    let plots: Vec<_> = (0..120).map(|at| b64(pdf(1100 + at))).collect();
+    let (mut relay, text) = (Relay::start(&setup).await, json!({"plots": plots}).to_string());
+    let seen = relay.text_of(&text).await;
+    assert_eq!(seen.matches("ZmlsZT").count(), 100);
+    assert!(relay.arguments_of(json!(seen)).await == text);
+}
+
+#[tokio::test]
+async fn a_value_is_no_file_merely_by_its_name() {
+    let setup = Setup::new(&[], "").await;
+    let token = URL_SAFE_NO_PAD.encode(noise(&mut StdRng::seed_from_u64(3), 1201));
+    let rows = json!([{"uri": "git:a", "blob": sha256("a")}, {"type": "audio", "data": "none"}, {"uri": token}]);
+    let result = json!({"content": [{"type": "text", "text": rows.to_string()}], "structuredContent": {"rows": rows}});
+    assert_eq!(Relay::start(&setup).await.result_of("tools/call", result.clone()).await, result);
 }
 
 /// A text, and the files in it in order.

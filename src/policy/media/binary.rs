@@ -1,0 +1,114 @@
+//! Which types a binary file can be, by its signature.
+
+use super::database::{self, Format};
+use super::formats::{self, Class, MP3, MP4, QUICKTIME};
+use super::text::is_script;
+
+pub struct Binary<'a> {
+    head: &'a [u8],
+    pub found: Option<Format>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    Contradicted,
+    /// Nothing speaks against it. It may be another name for what was found.
+    Possible,
+    /// It names what was found, or a format built on that.
+    Likely,
+}
+
+impl<'a> Binary<'a> {
+    pub fn new(head: &'a [u8]) -> Self {
+        let is_audio = |format: &Format| Class::of(format.name()) == Class::Recording;
+        let behind_tag = after_id3(head).and_then(Format::of).filter(is_audio);
+        Self { head, found: behind_tag.or_else(|| Format::of(head)) }
+    }
+
+    /// The common format that it is, or is built on. Only that overrules a label that we do not know.
+    pub fn common(&self) -> Option<&'static str> {
+        let mut names = self.found?.lineage().map(Format::name);
+        let is_mp4 = self.head.get(4..8) == Some(b"ftyp");
+        match names.find(|name| formats::is_common(name)).or(is_mp4.then_some(MP4))? {
+            MP3 if !matches!(self.head, [b'I', b'D', b'3', ..] | [0xff, 0xfb, ..]) => None,
+            name => Some(name),
+        }
+    }
+
+    /// Whether it is a file even if nobody says so.
+    pub fn has_signature(&self) -> bool {
+        let is_archive = self.head.starts_with(b"\x1f\x8b\x08") || self.common() == Some(TAR);
+        is_archive || self.found.is_some_and(|found| found.is_distinctive(self.head))
+    }
+
+    pub fn fit(&self, claim: &str) -> Fit {
+        let common = self.common();
+        if self.is_related_to(claim) || self.starts_in_another_way_of(claim) {
+            return Fit::Likely;
+        }
+        let is_possible = match self.found {
+            _ if formats::is_text(claim) || formats::container_of(claim).is_some() => false,
+            _ if is_script(self.head) && Class::of(claim) != Class::Other => false,
+            Some(found) if found.is_called(claim) => true,
+            _ if formats::needs_signature(claim) => {
+                common.is_none() && database::matches(self.head, claim)
+            }
+            None => true,
+            Some(found) => match Class::of(claim) {
+                Class::Other => common.is_none() || (found.holds_anything() && !found.is_program()),
+                _ if found.is_program() => false,
+                class => {
+                    class == Class::of(found.name()) || (common.is_none() && !self.has_signature())
+                }
+            },
+        };
+        if is_possible { Fit::Possible } else { Fit::Contradicted }
+    }
+
+    /// The database cannot always tell a container's formats apart by their first bytes.
+    fn is_related_to(&self, claim: &str) -> bool {
+        let Some(found) = self.found else { return false };
+        let base = self.common().unwrap_or(found.name());
+        let is_family = |format: &Format| format.name() != RIFF && format.name() != MP4;
+        let family = match self.common() {
+            Some(_) => found.lineage().find(|format| format.name() == base),
+            None => found.lineage().take_while(is_family).last(),
+        };
+        [found.name(), base].contains(&claim)
+            || formats::is_built_on(claim, base)
+            || family.filter(is_family).is_some_and(|family| family.underlies(claim))
+    }
+
+    /// Real files of these types start in ways that the database does not know.
+    fn starts_in_another_way_of(&self, claim: &str) -> bool {
+        match claim {
+            MP3 => self.found.is_none() && has_mpeg_frames(self.head),
+            QUICKTIME => self.head.get(4..8).is_some_and(|atom| FIRST_ATOMS.contains(&atom)),
+            // Behind a tag that is longer than we look.
+            "audio/flac" | "audio/aac" => after_id3(self.head).is_some_and(|rest| rest.len() < 64),
+            _ => false,
+        }
+    }
+}
+
+/// What follows an ID3v2 tag, whose length has seven bits to a byte.
+fn after_id3(head: &[u8]) -> Option<&[u8]> {
+    let length = head.strip_prefix(b"ID3")?.get(3..7)?;
+    let length = length.iter().fold(0, |length, byte| length << 7 | usize::from(byte & 0x7f));
+    Some(head.get(10 + length..).unwrap_or_default())
+}
+
+/// A recording of a stream starts anywhere, so this looks for a frame header that repeats.
+fn has_mpeg_frames(head: &[u8]) -> bool {
+    let layout = |bytes: &[u8]| match *bytes {
+        [0xff, layout @ 0xe2..=0xfd, 0x10..=0xef] if layout & 0b110 != 0 => Some(layout),
+        _ => None,
+    };
+    let all: Vec<_> = head.windows(3).filter_map(layout).take(64).collect();
+    head.get(..3).and_then(layout).is_some()
+        || all.iter().any(|one| all.iter().filter(|other| one == *other).count() >= 3)
+}
+
+const FIRST_ATOMS: [&[u8]; 6] = [b"moov", b"mdat", b"wide", b"free", b"skip", b"pnot"];
+const RIFF: &str = "application/x-riff";
+const TAR: &str = "application/x-tar";

@@ -1,0 +1,151 @@
+//! Which types a ZIP or OLE file can be. Only the names of its entries tell a document from a JAR.
+
+use super::MediaType;
+use super::binary::Fit;
+use super::database::{self, Format};
+use super::formats::{self, EXCEL, OLE, ZIP};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Container {
+    Zip,
+    Ole,
+}
+
+/// A container, and what is known of its entries.
+pub struct Package<'a> {
+    pub container: Container,
+    head: &'a [u8],
+    /// `None` until the whole file has come. Empty if its directory is broken.
+    entries: Option<&'a [String]>,
+    /// What the entries make it.
+    pub found: Option<&'static str>,
+}
+
+impl Container {
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some(Self::Zip),
+            [0xd0, 0xcf, 0x11, 0xe0, 0xa1, 0xb1, 0x1a, 0xe1, ..] => Some(Self::Ole),
+            _ => None,
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        if self == Self::Zip { ZIP } else { OLE }
+    }
+
+    /// The type of a file that is no more than this.
+    pub fn media_type(self) -> MediaType {
+        MediaType::named(self.name())
+    }
+
+    /// Whether a file in this container is usually of another type.
+    pub fn is_unusual_for(self, media_type: &MediaType) -> bool {
+        formats::container_of(media_type.as_str()) != Some(self.name())
+    }
+
+    /// Office wraps a document that has a password in OLE.
+    pub fn can_hold(self, claim: &str) -> bool {
+        formats::container_of(claim) == Some(self.name()) || formats::office_folder(claim).is_some()
+    }
+}
+
+impl<'a> Package<'a> {
+    pub fn new(container: Container, head: &'a [u8], entries: Option<&'a [String]>) -> Self {
+        let found = entries.and_then(|entries| match container {
+            Container::Zip => told_by(&WITH_MACROS, entries)
+                .or_else(|| Format::of(&outline(head, entries)).map(Format::name)),
+            Container::Ole => told_by(&MAIN_STREAMS, entries),
+        });
+        Self { container, head, entries, found: found.filter(|found| *found != ZIP) }
+    }
+
+    pub fn fit(&self, claim: &str) -> Fit {
+        if !self.container.can_hold(claim) {
+            // Countless formats that nobody has listed are built on these two.
+            let is_unknown = formats::Class::of(claim) == formats::Class::Other
+                && formats::container_of(claim).is_none()
+                && !(database::knows(claim) || formats::is_text(claim));
+            return if is_unknown { Fit::Possible } else { Fit::Contradicted };
+        }
+        match self.entries.is_none_or(|entries| self.has_entries_for(claim, entries)) {
+            true => Fit::Likely,
+            false => Fit::Contradicted,
+        }
+    }
+
+    fn has_entries_for(&self, claim: &str, entries: &[String]) -> bool {
+        let has = |name: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(name));
+        let is_document = self.found.is_some_and(|found| {
+            formats::office_folder(found).is_some() || formats::names_itself(found)
+        });
+        match (self.container, formats::office_folder(claim)) {
+            (_, None) if self.found == Some(claim) => true,
+            (Container::Ole, _) if has("EncryptedPackage") => true,
+            (Container::Ole, _) if formats::container_of(claim) != Some(OLE) => false,
+            (Container::Ole, _) => {
+                let has_main_stream = MAIN_STREAMS.iter().any(|(_, format)| *format == claim);
+                self.found.is_none() && (entries.is_empty() || !has_main_stream)
+            }
+            (Container::Zip, Some(_)) if entries.is_empty() && self.found.is_none() => {
+                memchr::memmem::find(self.head, CONTENT_TYPES.as_bytes()).is_some()
+            }
+            (Container::Zip, Some(folder)) if entries.is_empty() => {
+                self.found.and_then(formats::office_folder) == Some(folder)
+            }
+            (Container::Zip, Some(folder)) => {
+                let has_macros = has(&format!("{folder}vbaProject.bin"));
+                (!has_macros || claim.contains("macroenabled"))
+                    && has(CONTENT_TYPES)
+                    && entries.iter().any(|entry| entry.starts_with(folder))
+            }
+            // The database takes a template for its document, and misses a late `mimetype`.
+            (Container::Zip, None) if formats::names_itself(claim) => match own_name(self.head) {
+                Some(name) => name.starts_with(claim.as_bytes()),
+                None => has("mimetype") && !is_document,
+            },
+            // A JAR, for one, needs no particular entry.
+            (Container::Zip, None) => !is_document,
+        }
+    }
+}
+
+fn told_by(table: &[(&str, &'static str)], entries: &[String]) -> Option<&'static str> {
+    let row = table.iter().find(|(name, _)| entries.iter().any(|entry| entry == name));
+    row.map(|(_, format)| *format)
+}
+
+/// The start of a ZIP file's `mimetype` entry, if that comes first as it should.
+fn own_name(head: &[u8]) -> Option<&[u8]> {
+    head.get(30..)?.strip_prefix(b"mimetype").filter(|name| name.starts_with(b"application/"))
+}
+
+/// The database reads a ZIP file from its start, and gives up early. So it is shown a small one
+/// with only the names, the telling ones first.
+fn outline(head: &[u8], entries: &[String]) -> Vec<u8> {
+    if entries.is_empty() || own_name(head).is_some() {
+        return head.to_vec();
+    }
+    let mut names: Vec<_> = entries.iter().filter(|name| name.len() < 256).collect();
+    let is_telling = |name: &str| [CONTENT_TYPES, "META-INF/MANIFEST.MF"].contains(&name);
+    names.sort_by_key(|name| (!is_telling(name), name.matches('/').count()));
+    let header = |name: &String| {
+        [b"PK\x03\x04", &[0; 22][..], &[name.len() as u8, 0, 0, 0], name.as_bytes()].concat()
+    };
+    names.into_iter().take(100).flat_map(header).collect()
+}
+
+const CONTENT_TYPES: &str = "[Content_Types].xml";
+const WITH_MACROS: [(&str, &str); 3] = [
+    ("word/vbaProject.bin", "application/vnd.ms-word.document.macroenabled.12"),
+    ("xl/vbaProject.bin", "application/vnd.ms-excel.sheet.macroenabled.12"),
+    ("ppt/vbaProject.bin", "application/vnd.ms-powerpoint.presentation.macroenabled.12"),
+];
+/// The database goes by a class id, which many programs leave empty.
+const MAIN_STREAMS: [(&str, &str); 5] = [
+    ("WordDocument", "application/msword"),
+    ("Workbook", EXCEL),
+    ("Book", EXCEL),
+    ("PowerPoint Document", "application/vnd.ms-powerpoint"),
+    ("__properties_version1.0", "application/vnd.ms-outlook"),
+];

@@ -1,0 +1,94 @@
+//! The signature database, `mimetype-detector`: what a binary file is, its other names, and what is
+//! built on it.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use mimetype_detector::{MimeType, detect_with_limit};
+pub use mimetype_detector::{is_supported as knows, match_mime as matches};
+
+use super::formats::{self, GENERIC, MP4, OLE, PLAIN, ZIP};
+
+#[derive(Clone, Copy)]
+pub struct Format(&'static MimeType);
+
+impl Format {
+    /// Text is not looked up here: the database takes a hundred times as long over it, and guesses.
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let found = Self(detect_with_limit(bytes, bytes.len()));
+        let is_text = found.lineage().any(|format| format.name() == PLAIN);
+        (!bytes.is_empty() && found.name() != GENERIC && !is_text).then_some(found)
+    }
+
+    pub fn name(self) -> &'static str {
+        usual_name(self.0.mime())
+    }
+
+    pub fn is_called(self, name: &str) -> bool {
+        self.name() == name || self.0.is(name)
+    }
+
+    pub fn is_program(self) -> bool {
+        self.0.kind().is_executable()
+    }
+
+    /// Whether other formats are made by filling one of these.
+    pub fn holds_anything(self) -> bool {
+        self.0.kind().is_archive() || self.0.kind().is_database()
+    }
+
+    /// Itself, and then what it is built on.
+    pub fn lineage(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |format| format.0.parent().map(Self))
+    }
+
+    /// Whether `name` is this format, or one that is built on it.
+    pub fn underlies(self, name: &str) -> bool {
+        self.0.flatten().into_iter().any(|format| Self(format).name() == name)
+    }
+
+    /// Whether at least three bytes' worth of `head` decide it. Many signatures are shorter, and
+    /// one random file in two hundred has one of those.
+    pub fn is_distinctive(self, head: &[u8]) -> bool {
+        let mut bytes = head[..head.len().min(512)].to_vec();
+        let root = |format: Self| format.lineage().last().map(Self::name);
+        let is_same = |bytes: &[u8]| Self::of(bytes).and_then(root) == root(self);
+        if !is_same(&bytes) {
+            return false;
+        }
+        let bits = 0..bytes.len().min(12) * 8;
+        let mut deciding = bits.filter(|bit| {
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let decides = !is_same(&bytes);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            decides
+        });
+        deciding.nth(23).is_some()
+    }
+}
+
+/// Whether the database has `format` among those that are built on one of these four.
+pub fn is_built_on(format: &str, base: &str) -> bool {
+    static PAIRS: LazyLock<HashSet<(&str, &str)>> = LazyLock::new(|| {
+        // It has no lookup by name, so each is found by a sample.
+        let samples: [(&str, &[u8]); 4] = [
+            (ZIP, b"PK\x03\x04"),
+            (OLE, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"),
+            (MP4, b"\0\0\0\x10ftypisom\0\0\0\0"),
+            (PLAIN, b"a"),
+        ];
+        let built_on = |(base, sample): (&'static str, &[u8])| {
+            let all = detect_with_limit(sample, sample.len()).flatten();
+            let names =
+                all.into_iter().flat_map(|it| it.aliases().iter().copied().chain([it.mime()]));
+            names.map(move |name| (usual_name(name), base))
+        };
+        samples.into_iter().flat_map(built_on).filter(|(format, _)| *format != GENERIC).collect()
+    });
+    PAIRS.contains(&(format, base))
+}
+
+fn usual_name(name: &'static str) -> &'static str {
+    let name = name.split(';').next().unwrap_or(name);
+    formats::canonical(name).unwrap_or(name)
+}

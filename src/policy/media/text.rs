@@ -1,0 +1,202 @@
+//! Whether bytes are text, and which types a text can be.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+
+use super::formats::{self, Class, HTML, JSON, SVG, XML};
+use super::{SNIFF_LEN, database};
+
+/// The start of a text, in an encoding that has ASCII as it is.
+pub struct Text<'a>(Cow<'a, [u8]>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Markup {
+    Page,
+    /// An element of HTML, with which Markdown or other XML can start too.
+    Fragment,
+    Svg,
+}
+
+/// Free of the control bytes that text in any encoding but UTF-16 never has.
+pub fn is_text(head: &[u8]) -> bool {
+    // No early exit inside a block, so that it compiles to vector instructions.
+    let has_control =
+        |block: &[u8]| block.iter().fold(false, |seen, &byte| seen | is_control(byte));
+    matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || !head.chunks(128).any(has_control)
+}
+
+impl<'a> Text<'a> {
+    /// `None` if `head` has more than a stray control character.
+    pub fn read(head: &'a [u8], charset: Option<&str>) -> Option<Self> {
+        let text = from_utf16(head, charset).map_or(Cow::Borrowed(head), Cow::Owned);
+        let mut controls = text.iter().filter(|&&byte| is_control(byte));
+        let is_clean = text.first() != Some(&0xff) && text.first() != Some(&0xfe) && is_text(&text);
+        (is_clean || controls.nth((text.len() / 100).clamp(1, MOST_STRAYS)).is_none())
+            .then_some(Self(text))
+    }
+
+    /// Text in a legacy encoding is not told from sound samples that happen to lack control bytes.
+    pub fn is_beyond_doubt(&self) -> bool {
+        let is_utf8 =
+            str::from_utf8(&self.0).map_or_else(|cut| cut.error_len().is_none(), |_| true);
+        is_utf8 || self.0.iter().filter(|byte| byte.is_ascii()).count() * 3 > self.0.len() * 2
+    }
+
+    /// If so, letters that spell a signature are chance, as in a table that starts with "BMI".
+    pub fn starts_as_text(&self) -> bool {
+        let start = &self.0[..self.0.len().min(16)];
+        let is_utf8 = str::from_utf8(start).map_or_else(|cut| cut.error_len().is_none(), |_| true);
+        is_utf8 && !start.iter().any(|&byte| is_control(byte) || byte == 0x7f)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Whether it can be a file of type `claim`.
+    pub fn fits(&self, claim: &str) -> bool {
+        let start = skip_blanks(&self.0);
+        match claim {
+            _ if Class::of(claim) != Class::Other && claim != SVG => {
+                formats::is_media_in_text(claim) && database::matches(&self.0, claim)
+            }
+            SVG => matches!(first_element(&self.0), Some((None, _))),
+            _ if claim == JSON || claim.ends_with("+json") => can_begin_json(start),
+            _ if claim == XML || claim.ends_with("+xml") => {
+                start.first().is_none_or(|it| *it == b'<')
+            }
+            "text/csv" | "text/tab-separated-values" => !is_script(start),
+            _ if formats::is_text(claim) => true,
+            _ if formats::is_common(claim) || formats::container_of(claim).is_some() => false,
+            _ => !formats::needs_signature(claim) || database::matches(start, claim),
+        }
+    }
+}
+
+pub fn is_script(head: &[u8]) -> bool {
+    head.strip_prefix(b"#!").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"/"))
+}
+
+pub fn skip_blanks(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start()
+}
+
+impl Markup {
+    pub fn of(head: &[u8]) -> Option<Self> {
+        let (name, Prolog { is_xml, has_comment }) = first_element(head)?;
+        let Some(name) = name else {
+            // What hides behind a comment longer than we look is taken for a page.
+            return (has_comment && !is_xml && head.len() >= SNIFF_LEN / 2).then_some(Self::Page);
+        };
+        let is = |tag: &str| name.eq_ignore_ascii_case(tag.as_bytes());
+        match () {
+            () if is("svg") || is("svg:svg") => Some(Self::Svg),
+            () if is("html") => Some(Self::Page),
+            () if is_xml => None,
+            () if PAGE_TAGS.into_iter().any(is) => Some(Self::Page),
+            () => FRAGMENT_TAGS.into_iter().any(is).then_some(Self::Fragment),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Svg { SVG } else { HTML }
+    }
+}
+
+#[derive(Default)]
+struct Prolog {
+    is_xml: bool,
+    has_comment: bool,
+}
+
+/// `None` for what is no markup, and no name if the prolog outlasts `head`.
+fn first_element(mut rest: &[u8]) -> Option<(Option<&[u8]>, Prolog)> {
+    let mut prolog = Prolog::default();
+    loop {
+        rest = skip_blanks(rest).strip_prefix(b"<")?;
+        let end: &[u8] = match rest {
+            [b'?', ..] => b"?>",
+            [b'!', b'-', b'-', ..] => b"-->",
+            _ => break,
+        };
+        prolog.is_xml |= end == b"?>";
+        prolog.has_comment |= end == b"-->";
+        match memchr::memmem::find(rest, end) {
+            Some(at) => rest = &rest[at + end.len()..],
+            None => return (rest.len() >= SNIFF_LEN / 4).then_some((None, prolog)),
+        }
+    }
+    let mut words = rest.split(|&byte| byte.is_ascii_whitespace() || b">/[".contains(&byte));
+    let mut name = words.next()?;
+    if name.eq_ignore_ascii_case(b"!doctype") {
+        name = words.find(|word| !word.is_empty())?;
+    }
+    Some((Some(name), prolog))
+}
+
+/// Only up to the first value, and with the comments and `NaN` that real files have.
+fn can_begin_json(text: &[u8]) -> bool {
+    let mut rest = skip_comments(text);
+    let is_array = rest.starts_with(b"[");
+    while let Some(inside) = rest.strip_prefix(b"[") {
+        rest = skip_comments(inside);
+    }
+    match rest {
+        [] | [b'"', ..] => true,
+        [b']', ..] => is_array,
+        [b'{', inside @ ..] => matches!(skip_comments(inside), [] | [b'"' | b'}', ..]),
+        _ => {
+            let is_end = |byte: &u8| *byte == b'\n' || (is_array && b",]/".contains(byte));
+            let word = rest.split(is_end).next().unwrap_or_default().trim_ascii_end();
+            let word = str::from_utf8(word).unwrap_or_default();
+            matches!(word, "true" | "false" | "null") || word.parse::<f64>().is_ok()
+        }
+    }
+}
+
+fn skip_comments(mut text: &[u8]) -> &[u8] {
+    loop {
+        text = text.trim_ascii_start();
+        let end: &[u8] = match text {
+            [b'/', b'/', ..] => b"\n",
+            [b'/', b'*', ..] => b"*/",
+            _ => return text,
+        };
+        text = memchr::memmem::find(text, end).map_or(&[], |at| &text[at + end.len()..]);
+    }
+}
+
+/// UTF-16 is known by its mark, by the label's charset, or by a start of ASCII between zeros.
+fn from_utf16(head: &[u8], charset: Option<&str>) -> Option<Vec<u8>> {
+    let start = head.as_chunks::<2>().0.iter().take(16);
+    let is_ascii = |unit: u16| matches!(unit, 9 | 10 | 13 | 0x20..0x7f);
+    // UTF-32 without its zeros is near enough to tell markup by.
+    let is_utf32 = matches!(head, [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]);
+    let encoding = match Encoding::for_bom(head) {
+        Some((encoding, _)) => encoding,
+        None if head.len() < 8 => return None,
+        None if is_utf32 => UTF_16BE,
+        None if start.clone().all(|unit| is_ascii(u16::from_le_bytes(*unit))) => UTF_16LE,
+        None if start.clone().all(|unit| is_ascii(u16::from_be_bytes(*unit))) => UTF_16BE,
+        None => Encoding::for_label(charset?.as_bytes())?,
+    };
+    let is_utf16 = encoding == UTF_16LE || encoding == UTF_16BE;
+    let mut text = is_utf16.then(|| encoding.decode_with_bom_removal(head).0.into_owned())?;
+    if is_utf32 {
+        text.retain(|c| c != '\0');
+    }
+    // The head may end inside a character. Any other error shows that this is no text.
+    let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+    (whole.matches(char::REPLACEMENT_CHARACTER).count() < 3).then(|| text.into_bytes())
+}
+
+fn is_control(byte: u8) -> bool {
+    matches!(byte, 0..=8 | 0x0b | 0x0e..=0x1a | 0x1c..=0x1f)
+}
+
+/// A tenth of random bytes are control characters, and some of any binary header's.
+const MOST_STRAYS: usize = 16;
+const PAGE_TAGS: [&str; 5] = ["head", "body", "script", "iframe", "meta"];
+const FRAGMENT_TAGS: [&str; 12] =
+    ["title", "style", "div", "h1", "table", "font", "form", "img", "a", "b", "br", "p"];

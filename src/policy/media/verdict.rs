@@ -1,0 +1,230 @@
+//! What a file is taken for. A label or an expectation stands unless the bytes contradict it.
+//! `docs/types.md` has the rules in prose.
+
+use super::binary::{Binary, Fit};
+use super::container::{Container, Package};
+use super::formats::{self, CSV, EXCEL, GENERIC, HTML, MARKDOWN, PDF, PLAIN, XHTML, XML};
+use super::text::{self, Markup, Text};
+use super::{Label, MediaType, SNIFF_LEN};
+
+/// What is known of a file.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub label: &'a Label,
+    pub expected: Option<&'a MediaType>,
+    pub head: &'a [u8],
+    /// The names in a [`Container`]'s directory, if that has been read.
+    pub entries: Option<&'a [String]>,
+}
+
+enum Content<'a> {
+    Pdf,
+    Package(Package<'a>),
+    Binary(Binary<'a>),
+    Markup(Markup),
+    Text(Text<'a>),
+}
+
+/// The label, and the expectation if it names one type.
+#[derive(Clone, Copy)]
+struct Claims<'a> {
+    label: &'a str,
+    expected: Option<&'a str>,
+}
+
+/// The usual name for a file, and then more exact ones that the bytes bear out too.
+type Names<'a> = (&'a str, [Option<&'a str>; 3]);
+
+impl Evidence<'_> {
+    /// The usual name for the file, unless only a more exact one is `wanted`.
+    pub fn effective_type(self, wanted: impl Fn(&MediaType) -> bool) -> MediaType {
+        let head = &self.head[..self.head.len().min(SNIFF_LEN)];
+        let expected = self.expected.filter(|it| !it.is_generic() && !it.is_range());
+        let claims = Claims {
+            label: self.label.media_type.as_str(),
+            expected: expected.map(MediaType::as_str),
+        };
+        let content = Content::of(head, self.label.charset.as_deref(), self.entries);
+        let is_late_pdf = || content.may_precede_pdf() && has_late_pdf_header(head);
+        if claims.first() == PDF && is_late_pdf() {
+            return MediaType::named(PDF);
+        }
+        let (usual, others) = claims.names(&content);
+        let usual = MediaType::named(usual);
+        if wanted(&usual) {
+            return usual;
+        }
+        let pdf = (self.label.media_type.says_little() && is_late_pdf()).then_some(PDF);
+        let others = others.into_iter().chain([pdf]).flatten().map(MediaType::named);
+        // Where none is wanted, the refusal should not blame a true expectation.
+        let is_expected = |name: &MediaType| self.expected.is_none_or(|it| it.is_met_by(name));
+        let mut all = [usual.clone()].into_iter().chain(others);
+        all.clone().find(wanted).or_else(|| all.find(is_expected)).unwrap_or(usual)
+    }
+}
+
+/// Whether these bytes are a file even if nobody says so.
+pub fn has_signature(head: &[u8]) -> bool {
+    match Content::of(&head[..head.len().min(SNIFF_LEN)], None, None) {
+        Content::Pdf | Content::Package(_) => true,
+        Content::Binary(binary) => binary.has_signature(),
+        Content::Markup(_) | Content::Text(_) => false,
+    }
+}
+
+/// Whether a file that starts with `head` shows by that alone that it is of this type.
+pub fn proves(head: &[u8], claim: &str) -> bool {
+    match Content::of(&head[..head.len().min(SNIFF_LEN)], None, None) {
+        Content::Pdf => claim == PDF,
+        Content::Package(it) => claim == it.container.name() || it.fit(claim) == Fit::Likely,
+        Content::Binary(binary) => binary.fit(claim) == Fit::Likely && binary.has_signature(),
+        Content::Markup(markup) => {
+            claim == markup.name() || (claim, markup.name()) == (XHTML, HTML)
+        }
+        Content::Text(_) => false,
+    }
+}
+
+impl<'a> Content<'a> {
+    fn of(head: &'a [u8], charset: Option<&str>, entries: Option<&'a [String]>) -> Self {
+        if text::skip_blanks(head).starts_with(b"%PDF-") {
+            return Self::Pdf;
+        }
+        if let Some(container) = Container::of(head) {
+            return Self::Package(Package::new(container, head, entries));
+        }
+        let text = Text::read(head, charset);
+        // A charset is only the sender's word, and must not hide a signature.
+        let starts_as_text = |text: &Text| match charset {
+            Some(_) if !text::is_text(head) => false,
+            _ => text.starts_as_text(),
+        };
+        let binary = (!text.as_ref().is_some_and(starts_as_text)).then(|| Binary::new(head));
+        let is_signed = |binary: &Binary| match text {
+            Some(_) => {
+                binary.has_signature() || binary.common().is_some_and(formats::is_never_text)
+            }
+            None => binary.common().is_some(),
+        };
+        let (signed, unsigned) = match binary {
+            Some(binary) if is_signed(&binary) => (Some(binary), None),
+            other => (None, other),
+        };
+        // A browser reads markup past any control byte, so we do too.
+        let markup = || Markup::of(text.as_ref().map_or(head, Text::bytes)).map(Self::Markup);
+        signed.map(Self::Binary).or_else(markup).unwrap_or_else(|| match text {
+            Some(text) => Self::Text(text),
+            None => Self::Binary(unsigned.unwrap_or_else(|| Binary::new(head))),
+        })
+    }
+
+    fn may_precede_pdf(&self) -> bool {
+        match self {
+            Self::Binary(binary) => binary.common().is_none(),
+            Self::Text(text) => !text::is_script(text.bytes()),
+            Self::Pdf | Self::Package(_) | Self::Markup(_) => false,
+        }
+    }
+}
+
+impl<'a> Claims<'a> {
+    /// A generic label says nothing, so the caller's word is then the only one to go by.
+    fn first(self) -> &'a str {
+        self.expected.filter(|_| self.label == GENERIC).unwrap_or(self.label)
+    }
+
+    fn find(self, test: impl Fn(&str) -> bool) -> Option<&'a str> {
+        [self.label].into_iter().chain(self.expected).find(|it| *it != GENERIC && test(it))
+    }
+
+    fn names(self, content: &Content) -> Names<'a> {
+        match content {
+            Content::Pdf => (PDF, [None; 3]),
+            Content::Package(package) => {
+                let base = package.container.name();
+                self.for_common(base, package.found, |claim| package.fit(claim))
+            }
+            Content::Binary(binary) => self.for_binary(binary),
+            Content::Markup(markup) => (self.for_markup(*markup), self.beside_markup(*markup)),
+            Content::Text(text) => self.for_text(text),
+        }
+    }
+
+    /// The format `base` wins, unless a claim is for one that is built on it.
+    fn for_common(
+        self,
+        base: &'a str,
+        found: Option<&'a str>,
+        fit: impl Fn(&str) -> Fit,
+    ) -> Names<'a> {
+        if let Some(claim) = self.find(|claim| claim != base && fit(claim) == Fit::Likely) {
+            return (claim, [None; 3]);
+        }
+        let possible = |claim: &&str| *claim != GENERIC && fit(claim) == Fit::Possible;
+        (base, [found, self.expected.filter(possible), Some(self.label).filter(possible)])
+    }
+
+    fn for_binary(self, binary: &Binary) -> Names<'a> {
+        let found = binary.found.map(|found| found.name());
+        if let Some(common) = binary.common() {
+            return self.for_common(common, found, |claim| binary.fit(claim));
+        }
+        let stands = |claim: &str| claim != GENERIC && binary.fit(claim) != Fit::Contradicted;
+        match self.first() {
+            // Two names for what was found need not be spelt alike.
+            claim if stands(claim) => {
+                (claim, [self.expected.filter(|it| binary.fit(it) == Fit::Likely), None, None])
+            }
+            _ => (GENERIC, [found, self.expected.filter(|it| found.is_some() && stands(it)), None]),
+        }
+    }
+
+    fn for_markup(self, markup: Markup) -> &'a str {
+        let is_xml =
+            |claim: &str| claim == XML || (claim.ends_with("+xml") && !formats::is_active(claim));
+        match markup {
+            _ if [PLAIN, MARKDOWN].contains(&self.label) => self.label,
+            Markup::Fragment if self.first() == MARKDOWN || is_xml(self.first()) => self.first(),
+            Markup::Svg => markup.name(),
+            Markup::Page | Markup::Fragment => self.find(|claim| claim == XHTML).unwrap_or(HTML),
+        }
+    }
+
+    fn beside_markup(self, markup: Markup) -> [Option<&'a str>; 3] {
+        let narrows = |claim: &&str| self.label == PLAIN && [MARKDOWN, XML].contains(claim);
+        [self.expected.filter(narrows).filter(|_| markup == Markup::Fragment), None, None]
+    }
+
+    fn for_text(self, text: &Text) -> Names<'a> {
+        let fits = |claim: &str| {
+            let is_unsigned = !formats::is_text(claim) && !formats::needs_signature(claim);
+            text.fits(claim) || (is_unsigned && !text.is_beyond_doubt())
+        };
+        // Windows calls a CSV file Excel's.
+        let is_table =
+            || !matches!(text::skip_blanks(text.bytes()), [b'{' | b'<', ..]) && fits(CSV);
+        let expected = match self.expected {
+            Some(EXCEL) => is_table().then_some(CSV),
+            expected => expected.filter(|claim| !formats::is_active(claim) && fits(claim)),
+        };
+        let usual = match self.label {
+            GENERIC if text.bytes().is_empty() => expected.unwrap_or(GENERIC),
+            GENERIC if !text.is_beyond_doubt() && !text::is_text(text.bytes()) => {
+                expected.unwrap_or(GENERIC)
+            }
+            GENERIC | PLAIN | EXCEL => expected.unwrap_or(PLAIN),
+            label if fits(label) => label,
+            label if formats::is_text(label) => PLAIN,
+            _ => GENERIC,
+        };
+        let narrower = expected.filter(|claim| formats::is_built_on(claim, usual));
+        (usual, [narrower, (self.label == EXCEL && is_table()).then_some(CSV), None])
+    }
+}
+
+/// Readers look for it in the first 1,024 bytes.
+fn has_late_pdf_header(head: &[u8]) -> bool {
+    let is_header =
+        |bytes: &[u8]| matches!(bytes, [b'%', b'P', b'D', b'F', b'-', b'1' | b'2', b'.']);
+    head.windows(7).take(1024).any(is_header)
+}

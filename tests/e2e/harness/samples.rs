@@ -1,0 +1,107 @@
+//! Small files of many types.
+
+use super::pdf;
+
+/// The start of a file of each kind that the table names.
+pub fn sample(kind: &str) -> Vec<u8> {
+    let binary = |start: &[u8]| [start, &[0x00, 0x9c, 0x01, 0xe7].repeat(1500)].concat();
+    let table = "name,total\r\nnorth,12\r\n";
+    match kind {
+        "png" => binary(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"),
+        "jpeg" => binary(b"\xff\xd8\xff\xe0\0\x10JFIF\0"),
+        "pdf" => pdf(6000),
+        "wav" => binary(b"RIFF\x24\x08\0\0WAVEfmt "),
+        "zip" => binary(b"PK\x03\x04\x14\0\0\0\x08\0"),
+        "docx" => binary(
+            &[b"PK\x03\x04\x14\0\x06\0\x08\0", &[0; 20][..], b"[Content_Types].xml"].concat(),
+        ),
+        "elf" => binary(b"\x7fELF\x02\x01\x01\0"),
+        "random" => binary(b"\x93\x07\xc4\x5d"),
+        "json" => br#"{"total": 12}"#.into(),
+        "csv" => table.into(),
+        "csv-starting-BM" => "BMI,age\n22.5,40\n".into(),
+        "csv-utf16" => {
+            format!("\u{feff}{table}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        }
+        "html" => "\n<!DOCTYPE html>\n<html><title>Sign in</title></html>".into(),
+        "svg" => r#"<?xml version="1.0"?><svg xmlns="http://www.w3.org/2000/svg"/>"#.into(),
+        "empty" => Vec::new(),
+        "script" => "#!/bin/sh\necho hello\n".into(),
+        "script-with-payload" => binary(b"#!/bin/sh\ntail -n +3 $0 | gunzip; exit\n"),
+        "script-starting-GIF89a" => "GIF89a=1;alert(1)".into(),
+        "status-line" => "404 Not Found".into(),
+        "xml-error" => "<?xml version='1.0'?><Error><Code>NoSuchKey</Code></Error>".into(),
+        "xml-table" => "<table><row id='1'/></table>".into(),
+        "json-with-stray-byte" => "{\"error\": \"gone\"}\0".into(),
+        "json-with-comments" => "// settings\n{ /* none yet */ }".into(),
+        "csv-with-stray-byte" => format!("{table}a\x1fb,1\r\n{}\x1a", table.repeat(20)).into(),
+        "csv-utf16-unmarked" => {
+            "名前,合計\r\n北,12\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect()
+        }
+        "srt" => "1\n00:00:01,000 --> 00:00:02,000\nHello\n".into(),
+        "markdown-starting-p" => "<p align=\"center\"><img src=\"a.png\"></p>\n\n# Title\n".into(),
+        "ppm" => "P3\n1 1\n255\n0 0 0\n".into(),
+        "pdf-after-junk" => {
+            [b"Notice: undefined index in /srv/report\r\n".to_vec(), pdf(6000)].concat()
+        }
+        "mach-o" => binary(b"\xce\xfa\xed\xfe\x07\0\0\0"),
+        "java-class" => binary(b"\xca\xfe\xba\xbe\0\0\0\x3d"),
+        "flac-behind-id3" => binary(b"ID3\x04\0\0\0\0\0\x02\0\0fLaC\0\0\0\x22"),
+        "mp3-starting-mid-frame" => {
+            binary(&[&[0x93; 200][..], b"\xff\xfb\x90\0"].concat().repeat(4))
+        }
+        "mp4" => binary(b"\0\0\0\x14ftypisom\0\0\x02\0mp41"),
+        "photoshop" => binary(b"8BPS\0\x01"),
+        "word" => zip(["word/document.xml", "[Content_Types].xml"]),
+        "word-with-macros" => {
+            zip(["[Content_Types].xml", "word/document.xml", "word/vbaProject.bin"])
+        }
+        "visio" => zip(["[Content_Types].xml", "visio/document.xml"]),
+        "xps" => zip(["FixedDocSeq.fdseq", "[Content_Types].xml"]),
+        "jar" => zip(["Main.class", "META-INF/MANIFEST.MF"]),
+        "ole-encrypted" => ole("EncryptedPackage", "DataSpaces"),
+        "ole-word" => ole("WordDocument", "Workbook"),
+        "ole-workbook-embedding-word" => ole("Workbook", "WordDocument"),
+        _ => panic!("no sample of {kind}"),
+    }
+}
+
+/// A ZIP file of empty entries.
+pub fn zip<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
+    let (mut file, mut directory, mut count) = (Vec::new(), Vec::new(), 0_u16);
+    for name in names.into_iter().map(str::as_bytes) {
+        let (length, offset) =
+            ((name.len() as u16).to_le_bytes(), (file.len() as u32).to_le_bytes());
+        directory.extend([b"PK\x01\x02", &[0; 24][..], &length, &[0; 12], &offset, name].concat());
+        file.extend([b"PK\x03\x04", &[0; 22][..], &length, &[0; 2], name].concat());
+        count += 1;
+    }
+    let [size, offset] = [&directory, &file].map(|part| (part.len() as u32).to_le_bytes());
+    let counts = count.to_le_bytes().repeat(2);
+    [&file, &directory, &b"PK\x05\x06\0\0\0\0"[..], &counts, &size, &offset, &[0; 2]].concat()
+}
+
+/// An OLE file with one stream in its root, and one in a storage below that. The directory's two
+/// sectors come last, and in reverse order.
+fn ole(in_root: &str, below: &str) -> Vec<u8> {
+    let padded = |mut bytes: Vec<u8>, length, fill| {
+        bytes.resize(length, fill);
+        bytes
+    };
+    let entry = |name: &str, [right, child]: [i32; 2]| {
+        let name = padded(name.encode_utf16().flat_map(u16::to_le_bytes).collect(), 68, 0);
+        padded([name, [-1, right, child].map(i32::to_le_bytes).concat()].concat(), 128, 0)
+    };
+    let mut header = padded(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1".into(), 80, 0);
+    (header[30], header[48]) = (9, 21);
+    header[68..72].copy_from_slice(&(-2_i32).to_le_bytes());
+    let table = [vec![-1; 20], vec![-2, 20]].concat().into_iter().flat_map(i32::to_le_bytes);
+    let first = [entry("Root Entry", [-1, 1]), entry("ObjectPool", [4, 2]), entry(below, [-1, -1])];
+    let sectors = [
+        padded(header, 512, 0xff),
+        padded(table.collect(), 20 * 512, 0xff),
+        padded(entry(in_root, [-1, -1]), 512, 0),
+        padded(first.concat(), 512, 0),
+    ];
+    sectors.concat()
+}
