@@ -22,8 +22,8 @@ from typing import NamedTuple
 from proxybench import dns
 from proxybench.rig import HOST, MIB, TEMPLATES, make_certificates
 
-STARTS, DOWNLOADS = 100, 9
-BLOCK, BLOCKS = random.Random(0).randbytes(MIB), 512
+STARTS, DOWNLOADS = 100, 45
+BLOCK, BLOCKS = random.Random(0).randbytes(MIB), 64
 POLICY = """
 state_dir = "state"
 [policy]
