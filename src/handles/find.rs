@@ -159,8 +159,8 @@ impl Finder<'_> {
                     let range = node.range_in(root);
                     while apps.pop_if(|inner| inner.start > range.start).is_some() {}
                     apps.push(range);
-                } else if let Some(place) =
-                    Typed::read(root, node, path, is_protocol).and_then(|it| typed_place(it, root))
+                } else if let Some(place) = Typed::read(root, node, path, is_protocol)
+                    .and_then(|it| typed_place(it, root, is_protocol))
                 {
                     // An embedded resource is found twice: by itself, and then as its block.
                     if places.pop_if(|last| last.range == place.range).is_none() {
@@ -301,16 +301,20 @@ impl Finder<'_> {
     }
 }
 
-fn typed_place(Typed { string, label, block }: Typed, root: Node) -> Option<Place> {
+fn typed_place(
+    Typed { string, label, block }: Typed,
+    root: Node,
+    is_protocol: bool,
+) -> Option<Place> {
     let (range, _) = after_header(string, root)?;
-    let is_labelled = label.is_some();
+    let is_stated = is_protocol || label.is_some();
     let place = Place::new(range, Likeness::Recognised, label.unwrap_or(Label::NONE));
     let content = place.content(root);
-    // Outside a block, these names may be a coincidence: git has blobs too.
+    // In a server's own data, these names may be a coincidence: git has blobs too.
     let is_signed =
         || content.blocks().next().is_some_and(|it| it.is_ok_and(|it| has_signature(&it)));
     let is_file =
-        || !string.text().contains(' ') && (is_labelled || is_signed()) && content.is_valid();
+        || !string.text().contains(' ') && (is_stated || is_signed()) && content.is_valid();
     (block.is_some() || is_file()).then_some(Place { block, ..place })
 }
 

@@ -2,7 +2,7 @@
 
 use super::database::{self, Format};
 use super::formats::{self, Class, MP3, MP4, QUICKTIME};
-use super::text::is_script;
+use super::text::{is_script, opens_as_text};
 
 pub struct Binary<'a> {
     head: &'a [u8],
@@ -22,7 +22,9 @@ impl<'a> Binary<'a> {
     pub fn new(head: &'a [u8]) -> Self {
         let is_audio = |format: &Format| Class::of(format.name()) == Class::Recording;
         let behind_tag = after_id3(head).and_then(Format::of).filter(is_audio);
-        Self { head, found: behind_tag.or_else(|| Format::of(head)) }
+        // The database takes the tag's three letters for proof, and looks past a script's first line.
+        let is_false = is_script(head) || (head.starts_with(b"ID3") && after_id3(head).is_none());
+        Self { head, found: behind_tag.or_else(|| Format::of(head)).filter(|_| !is_false) }
     }
 
     /// The common format that it is, or is built on. Only that overrules a label that we do not know.
@@ -43,26 +45,35 @@ impl<'a> Binary<'a> {
 
     pub fn fit(&self, claim: &str) -> Fit {
         let common = self.common();
+        let is_no_media =
+            || self.found.map_or_else(|| opens_as_text(self.head), Format::is_program);
+        if Class::of(claim) != Class::Other && is_no_media() && !self.has_signature_of(claim) {
+            return Fit::Contradicted;
+        }
         if self.is_related_to(claim) || self.starts_in_another_way_of(claim) {
             return Fit::Likely;
         }
         let is_possible = match self.found {
             _ if formats::is_text(claim) || formats::container_of(claim).is_some() => false,
-            _ if is_script(self.head) && Class::of(claim) != Class::Other => false,
             Some(found) if found.is_called(claim) => true,
-            _ if formats::needs_signature(claim) => {
-                common.is_none() && database::matches(self.head, claim)
-            }
+            _ if formats::needs_signature(claim) => self.has_signature_of(claim),
             None => true,
             Some(found) => match Class::of(claim) {
                 Class::Other => common.is_none() || (found.holds_anything() && !found.is_program()),
-                _ if found.is_program() => false,
                 class => {
                     class == Class::of(found.name()) || (common.is_none() && !self.has_signature())
                 }
             },
         };
         if is_possible { Fit::Possible } else { Fit::Contradicted }
+    }
+
+    /// For a format that the database knows, but took for another or missed.
+    fn has_signature_of(&self, claim: &str) -> bool {
+        self.common().is_none()
+            && !is_script(self.head)
+            && !self.head.starts_with(b"ID3")
+            && database::matches(self.head, claim)
     }
 
     /// The database cannot always tell a container's formats apart by their first bytes.
@@ -83,7 +94,18 @@ impl<'a> Binary<'a> {
     fn starts_in_another_way_of(&self, claim: &str) -> bool {
         match claim {
             MP3 => self.found.is_none() && has_mpeg_frames(self.head),
-            QUICKTIME => self.head.get(4..8).is_some_and(|atom| FIRST_ATOMS.contains(&atom)),
+            QUICKTIME => {
+                self.common().is_none()
+                    && self.head.get(4..8).is_some_and(|atom| FIRST_ATOMS.contains(&atom))
+            }
+            "font/ttf"
+            | "font/otf"
+            | "font/sfnt"
+            | "application/font-sfnt"
+            | "application/x-font-ttf" => {
+                self.common().is_none()
+                    && self.head.get(..5).is_some_and(|start| SFNT_STARTS.contains(&start))
+            }
             // Behind a tag that is longer than we look.
             "audio/flac" | "audio/aac" => after_id3(self.head).is_some_and(|rest| rest.len() < 64),
             _ => false,
@@ -93,7 +115,8 @@ impl<'a> Binary<'a> {
 
 /// What follows an ID3v2 tag, whose length has seven bits to a byte.
 fn after_id3(head: &[u8]) -> Option<&[u8]> {
-    let length = head.strip_prefix(b"ID3")?.get(3..7)?;
+    let [b'I', b'D', b'3', 2..=4, _, _, rest @ ..] = head else { return None };
+    let length = rest.get(..4)?;
     let length = length.iter().fold(0, |length, byte| length << 7 | usize::from(byte & 0x7f));
     Some(head.get(10 + length..).unwrap_or_default())
 }
@@ -110,5 +133,7 @@ fn has_mpeg_frames(head: &[u8]) -> bool {
 }
 
 const FIRST_ATOMS: [&[u8]; 6] = [b"moov", b"mdat", b"wide", b"free", b"skip", b"pnot"];
+/// A version, and the high byte of the number of tables.
+const SFNT_STARTS: [&[u8]; 3] = [b"\0\x01\0\0\0", b"OTTO\0", b"true\0"];
 const RIFF: &str = "application/x-riff";
 const TAR: &str = "application/x-tar";

@@ -29,7 +29,7 @@ impl Format {
     }
 
     pub fn is_program(self) -> bool {
-        self.0.kind().is_executable()
+        self.0.kind().is_executable() || self.name().ends_with("bytecode")
     }
 
     /// Whether other formats are made by filling one of these.

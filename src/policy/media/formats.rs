@@ -112,21 +112,17 @@ pub fn is_never_text(format: &str) -> bool {
 /// Whether a file of this type that the database does not recognise is not one.
 pub fn needs_signature(format: &str) -> bool {
     // Their signatures are optional, lie beyond the first bytes, or differ between two encodings.
-    let lax = [
-        "model/",
-        "-rom",
-        "iso9660",
-        "udf",
-        "diskimage",
-        "vhd",
-        "tga",
-        "x-tar",
-        "x-object",
-        "x509",
-        "pgp",
-        "pkcs",
-    ];
-    database::knows(format) && !lax.iter().any(|part| format.contains(part))
+    const LAX: &str = "model/ -rom .rom commodore iso9660 udf diskimage vhd vmdk qemu x-tar x-pak \
+        x-object x-coff x509 pem pgp pkcs age-enc brotli lzma zlib cbor pickle bittorrent marc dicom \
+        hdf x-cdf dbf dbase x-amf xmp postscript /eps illustrator framemaker /ply maya dxf tga wmf \
+        audio/basic audio/x-mod unknown empty";
+    database::knows(format) && !LAX.split(' ').any(|part| format.contains(part))
+}
+
+/// Whether it is sound with no header, in which any bytes can occur.
+pub fn is_raw_sound(format: &str) -> bool {
+    let names = ["basic", "l8", "l16", "l24", "pcm", "pcma", "pcmu"];
+    format.strip_prefix("audio/").is_some_and(|name| names.contains(&name))
 }
 
 /// Whether `format` is a kind of `base`, and so meets an expectation of it.
@@ -206,13 +202,6 @@ pub fn is_text(format: &str) -> bool {
             .contains(&application)
         || format == "message/rfc822"
         || (format != GENERIC && database::is_built_on(format, PLAIN))
-}
-
-/// Whether it is a picture or a playlist that is written as text.
-pub fn is_media_in_text(format: &str) -> bool {
-    let parts =
-        ["x-portable-", "xpixmap", "xbitmap", "dxf", "eps", "fits", "mpegurl", "scpls", "asx"];
-    parts.iter().any(|part| format.contains(part))
 }
 
 /// Whether a browser runs the scripts in it.

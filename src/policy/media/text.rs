@@ -30,24 +30,25 @@ impl<'a> Text<'a> {
     /// `None` if `head` has more than a stray control character.
     pub fn read(head: &'a [u8], charset: Option<&str>) -> Option<Self> {
         let text = from_utf16(head, charset).map_or(Cow::Borrowed(head), Cow::Owned);
-        let mut controls = text.iter().filter(|&&byte| is_control(byte));
+        // DOS ends a text with this byte.
+        let mut controls =
+            text.strip_suffix(b"\x1a").unwrap_or(&text).iter().filter(|&&byte| is_control(byte));
         let is_clean = text.first() != Some(&0xff) && text.first() != Some(&0xfe) && is_text(&text);
-        (is_clean || controls.nth((text.len() / 100).clamp(1, MOST_STRAYS)).is_none())
+        (is_clean || controls.nth((text.len() / 100).clamp(2, MOST_STRAYS)).is_none())
             .then_some(Self(text))
     }
 
     /// Text in a legacy encoding is not told from sound samples that happen to lack control bytes.
     pub fn is_beyond_doubt(&self) -> bool {
-        let is_utf8 =
-            str::from_utf8(&self.0).map_or_else(|cut| cut.error_len().is_none(), |_| true);
-        is_utf8 || self.0.iter().filter(|byte| byte.is_ascii()).count() * 3 > self.0.len() * 2
+        is_utf8(&self.0)
+            || self.0.iter().filter(|byte| byte.is_ascii()).count() * 3 > self.0.len() * 2
     }
 
     /// If so, letters that spell a signature are chance, as in a table that starts with "BMI".
     pub fn starts_as_text(&self) -> bool {
         let start = &self.0[..self.0.len().min(16)];
-        let is_utf8 = str::from_utf8(start).map_or_else(|cut| cut.error_len().is_none(), |_| true);
-        is_utf8 && !start.iter().any(|&byte| is_control(byte) || byte == 0x7f)
+        (is_utf8(start) || start.iter().take(4).all(u8::is_ascii))
+            && !start.iter().any(|&byte| is_control(byte) || byte == 0x7f)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -59,7 +60,7 @@ impl<'a> Text<'a> {
         let start = skip_blanks(&self.0);
         match claim {
             _ if Class::of(claim) != Class::Other && claim != SVG => {
-                formats::is_media_in_text(claim) && database::matches(&self.0, claim)
+                is_media_in_text(claim, &self.0)
             }
             SVG => matches!(first_element(&self.0), Some((None, _))),
             _ if claim == JSON || claim.ends_with("+json") => can_begin_json(start),
@@ -72,6 +73,35 @@ impl<'a> Text<'a> {
             _ => !formats::needs_signature(claim) || database::matches(start, claim),
         }
     }
+}
+
+/// Whether it is a picture or a playlist that is written as text, and starts as one.
+fn is_media_in_text(claim: &str, text: &[u8]) -> bool {
+    let is = |parts: &[&str]| parts.iter().any(|part| claim.contains(part));
+    let first_line =
+        skip_blanks(text).split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    let is_link = first_line.starts_with(b"http") && !first_line.contains(&b' ');
+    (is(&["x-portable-"]) && matches!(text, [b'P', b'1'..=b'7', b' ' | b'\r' | b'\n', ..]))
+        || (is(&["/x-eps"]) && text.starts_with(b"%!"))
+        || (is(&["mpegurl"]) && (is_link || first_line.starts_with(b"#EXT")))
+        || (is(&["xpixmap", "xbitmap", "dxf", "fits", "scpls", "asx"])
+            && database::matches(text, claim))
+}
+
+/// Whether bytes that are no clean text still open as a script, a page or a message does.
+pub fn opens_as_text(head: &[u8]) -> bool {
+    let is_printable = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let start: Vec<_> =
+        skip_blanks(head).iter().copied().filter(|&byte| byte != 0).take(8).collect();
+    let is_source =
+        matches!(start[..], [b'<' | b'{' | b'[' | b'@', ..]) && start.iter().all(is_printable);
+    let printable = head.iter().filter(|byte| is_printable(byte)).count();
+    is_script(head) || is_source || printable * 5 > head.len() * 4
+}
+
+/// It may end inside a character.
+fn is_utf8(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes).map_or_else(|cut| cut.error_len().is_none(), |_| true)
 }
 
 pub fn is_script(head: &[u8]) -> bool {
@@ -91,7 +121,7 @@ impl Markup {
         };
         let is = |tag: &str| name.eq_ignore_ascii_case(tag.as_bytes());
         match () {
-            () if is("svg") || is("svg:svg") => Some(Self::Svg),
+            () if is("svg") || name.ends_with(b":svg") => Some(Self::Svg),
             () if is("html") => Some(Self::Page),
             () if is_xml => None,
             () if PAGE_TAGS.into_iter().any(is) => Some(Self::Page),
@@ -179,7 +209,10 @@ fn from_utf16(head: &[u8], charset: Option<&str>) -> Option<Vec<u8>> {
         None if is_utf32 => UTF_16BE,
         None if start.clone().all(|unit| is_ascii(u16::from_le_bytes(*unit))) => UTF_16LE,
         None if start.clone().all(|unit| is_ascii(u16::from_be_bytes(*unit))) => UTF_16BE,
-        None => Encoding::for_label(charset?.as_bytes())?,
+        // Some programs write UTF-8, and call it by the encoding of their own strings.
+        None => Encoding::for_label(charset?.as_bytes())
+            .filter(|it| *it == UTF_16LE || *it == UTF_16BE)
+            .filter(|_| !(is_text(head) && is_utf8(head)))?,
     };
     let is_utf16 = encoding == UTF_16LE || encoding == UTF_16BE;
     let mut text = is_utf16.then(|| encoding.decode_with_bom_removal(head).0.into_owned())?;

@@ -111,7 +111,8 @@ impl<'a> Content<'a> {
             other => (None, other),
         };
         // A browser reads markup past any control byte, so we do too.
-        let markup = || Markup::of(text.as_ref().map_or(head, Text::bytes)).map(Self::Markup);
+        let decoded = || Markup::of(text.as_ref()?.bytes());
+        let markup = || Markup::of(head).or_else(decoded).map(Self::Markup);
         signed.map(Self::Binary).or_else(markup).unwrap_or_else(|| match text {
             Some(text) => Self::Text(text),
             None => Self::Binary(unsigned.unwrap_or_else(|| Binary::new(head))),
@@ -197,8 +198,8 @@ impl<'a> Claims<'a> {
 
     fn for_text(self, text: &Text) -> Names<'a> {
         let fits = |claim: &str| {
-            let is_unsigned = !formats::is_text(claim) && !formats::needs_signature(claim);
-            text.fits(claim) || (is_unsigned && !text.is_beyond_doubt())
+            let may_be_sound = !text.is_beyond_doubt() && !text::is_script(text.bytes());
+            text.fits(claim) || (formats::is_raw_sound(claim) && may_be_sound)
         };
         // Windows calls a CSV file Excel's.
         let is_table =

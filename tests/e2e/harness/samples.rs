@@ -52,6 +52,21 @@ pub fn sample(kind: &str) -> Vec<u8> {
         }
         "mp4" => binary(b"\0\0\0\x14ftypisom\0\0\x02\0mp41"),
         "photoshop" => binary(b"8BPS\0\x01"),
+        "elf-with-atom" => binary(b"\x7fELFfree"),
+        "script-with-frames" => {
+            binary(&[&b"#!/bin/sh\nexit\n"[..], &b"\xff\xfb\x90\0".repeat(3)].concat())
+        }
+        "script-with-brand" => binary(b"#!/ ftypisom\necho\n"),
+        "error-in-cp1251" => b"\xce\xf8\xe8\xe1\xea\xe0: \xed\xe5\xf2 \xf4\xe0\xe9\xeb\xe0".into(),
+        "php-with-payload" => binary(b"<?php echo 1; ?>"),
+        "python-bytecode" => binary(b"\xa7\r\r\n\0\0\0\0"),
+        "loud-samples" => b"\x93\xf0\xc4\xe1".repeat(100),
+        "csv-latin1-starting-ID3" => b"ID3;Gr\xf6\xdfe\n1;2\n".into(),
+        "short-csv-with-stray-bytes" => "a,b\x1f\n1,2\n\x1a".into(),
+        "svg-with-prefix" => r#"<ns0:svg xmlns:ns0="http://www.w3.org/2000/svg"/>"#.into(),
+        "pem-after-comment" => "# Issuer: a\n-----BEGIN CERTIFICATE-----\nAAAA\n".into(),
+        "opentype" => binary(b"OTTO\0\x0b\0\x80"),
+        "playlist" => "https://radio.test/a.mp3\n".into(),
         "word" => zip(["word/document.xml", "[Content_Types].xml"]),
         "word-with-macros" => {
             zip(["[Content_Types].xml", "word/document.xml", "word/vbaProject.bin"])
