@@ -17,13 +17,13 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .own { font-weight: 600 }
 .quiet { fill: #59636e }
 .fetchgate { fill: #0969da }
-.peer { fill: #afb8c1 }
+.other { fill: #afb8c1 }
 @media (prefers-color-scheme: dark) {
   text { fill: #f0f6fc }
   .page { fill: #0d1117; stroke: #3d444d }
   .quiet { fill: #9198a1 }
   .fetchgate { fill: #4493f8 }
-  .peer { fill: #59636e }
+  .other { fill: #59636e }
 }
 """
 
@@ -55,7 +55,7 @@ def group(result: Traffic, top: int) -> Iterator[str]:
     yield text(20, top + 12, result.label, "work")
     for index, (name, cost) in enumerate(costs.items()):
         y, length = top + index * LINE, round(LONGEST * cost / max(costs.values()))
-        bar, label = ("fetchgate", "own") if name == "fetchgate" else ("peer", "quiet")
+        bar, label = ("fetchgate", "own") if name == "fetchgate" else ("other", "quiet")
         yield text(LEFT - 8, y + 12, name, label, anchor="end")
         yield f'<rect class="{bar}" x="{LEFT}" y="{y}" width="{length}" height="15" rx="2"/>'
         yield text(LEFT + length + 6, y + 12, amount(Series([cost]), "seconds"), label)

@@ -25,16 +25,18 @@ def dial(proxy: Proxy) -> socket.socket:
     return connection
 
 
-def connect(proxy: Proxy, host: str = HOST) -> ssl.SSLSocket:
-    """TLS to `host` by way of the proxy."""
-    plain = dial(proxy)
+def connect(proxy: Proxy, host: str | None = None, alpn: str | None = None) -> ssl.SSLSocket:
+    """TLS to the origin by way of the proxy."""
+    plain, host = dial(proxy), host or proxy.setup.host
     if proxy.takes_connect:
         send(plain, f"CONNECT {host}:443", f"{host}:443")
         with HTTPResponse(plain) as response:
             begin(response, 200)
-    connection = trusting(proxy.ca).wrap_socket(plain, server_hostname=host)
+    connection = trusting(proxy.ca, alpn).wrap_socket(plain, server_hostname=host)
     if (cipher := connection.cipher()) is None or cipher[0] != CIPHER:
         raise Failure(f"{proxy.name} chose {cipher}, where the others use {CIPHER}")
+    if connection.selected_alpn_protocol() != alpn:
+        raise Failure(f"{proxy.name} does not speak {alpn}")
     return connection
 
 
@@ -59,7 +61,7 @@ def download(proxy: Proxy, connections: Sequence[ssl.SSLSocket], file: File) -> 
         proxy.bytes_due += file.size
 
 
-def visit(proxy: Proxy, file: File, host: str = HOST) -> None:
+def visit(proxy: Proxy, file: File, host: str | None = None) -> None:
     """One download on a connection of its own."""
     with connect(proxy, host) as connection:
         download(proxy, [connection], file)
@@ -87,5 +89,7 @@ def begin(response: HTTPResponse, status: int) -> None:
 
 
 @cache
-def trusting(ca: Path) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca)
+def trusting(ca: Path, alpn: str | None = None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca)
+    context.set_alpn_protocols([alpn] if alpn else [])
+    return context

@@ -27,7 +27,8 @@ def memory(rig: Rig) -> Iterator[Result]:
             for connection in connections:
                 client.download(proxy, [connection], rig.file(4 * KIB))
     yield Footprint("Memory, idle after one request", "bytes", idle, 15 * MIB)
-    yield Footprint(f"Memory, {IDLE_CONNECTIONS:,} idle connections", "bytes", holding, 45 * MIB)
+    target = holding["nginx"].median if "nginx" in holding else None
+    yield Footprint(f"Memory, {IDLE_CONNECTIONS:,} idle connections", "bytes", holding, target)
 
 
 def hold(proxy: Proxy, count: int, stack: ExitStack) -> list[ssl.SSLSocket]:

@@ -21,9 +21,9 @@ def write(results: Sequence[Result], conditions: str) -> None:
     _, found, after = rest.partition(END)
     if not found:
         raise Failure(f"{PAGE} lacks the lines {BEGIN} and {END}")
-    charted = [result for result in results if isinstance(result, Traffic) and result.targets]
+    charted = [result for result in results if isinstance(result, Traffic) and result.target]
     PAGE.with_suffix(".svg").write_text(chart.draw(charted))
-    image = "![Bars of CPU time per request for fetchgate, Squid and nginx](performance.svg)"
+    image = "![Bars of CPU time per request for each proxy](performance.svg)"
     parts = [before + BEGIN, image, conditions, tables.render(results), END + after]
     PAGE.write_text("\n\n".join(parts))
 
@@ -32,9 +32,9 @@ def conditions(options: Options) -> str:
     """Call it before the run, while the load average is still that of other programs."""
     programs = [
         f"fetchgate {version(options.binary, '--version')}",
-        f"Squid {version('squid', '-v')}",
-        f"nginx {version('nginx', '-v')}",
-        f"OpenSSL {version('openssl', 'version')}",
+        f"nginx {version('nginx', '-v')} on OpenSSL {openssl_of('nginx', '-V')}",
+        f"HAProxy {version('haproxy', '-v')} and Squid {version('squid', '-v')}"
+        f" on OpenSSL {version('openssl', 'version')}",
     ]
     return (
         f"Measured on {machine()}.\n{', '.join(programs)}.\n"
@@ -59,5 +59,13 @@ def machine() -> str:
 
 
 def version(*command: str) -> str:
-    output = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
-    return str(re.findall(r"\d+(?:\.\d+)+", output)[0])
+    return str(re.findall(r"\d+(?:\.\d+)+", output(*command))[0])
+
+
+def openssl_of(*command: str) -> str:
+    """The last one that it names is the one that it runs with."""
+    return str(re.findall(r"OpenSSL (\d+(?:\.\d+)+)", output(*command))[-1])
+
+
+def output(*command: str) -> str:
+    return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)

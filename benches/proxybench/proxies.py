@@ -1,13 +1,36 @@
-"""The three proxies: how each is started, reached, and read back from its log."""
+"""The proxies: how each is started, reached, and read back from its log."""
 
 import json
 import os
 from abc import ABC, abstractmethod
-from typing import Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
+from .collector import Collector
 from .failure import Failure
-from .rig import Rig
+from .rig import HOST, HTTP2_HOST, Rig
 from .server import Server
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How the proxies are configured. The others do the same for `browse` as for `fetch`."""
+
+    action: Literal["fetch", "browse", "tunnel"] = "fetch"
+    threads: int = 1
+    http2: bool = False
+    """On both sides of the proxy."""
+
+    @property
+    def tunnel(self) -> bool:
+        return self.action == "tunnel"
+
+    @property
+    def host(self) -> str:
+        return HTTP2_HOST if self.http2 else HOST
+
+
+USUAL = Setup()
 
 
 class Proxy(ABC):
@@ -17,14 +40,22 @@ class Proxy(ABC):
     takes_connect = True
     server: Server
 
-    def __init__(self, rig: Rig, tunnel: bool = False) -> None:
+    def __init__(self, rig: Rig, setup: Setup = USUAL) -> None:
         self.rig = rig
-        self.tunnel = tunnel
+        self.setup = setup
         self.port = next(rig.ports)
         self.folder = rig.folder / f"{self.name}-{self.port}"
         self.ca = rig.folder / "ca.pem"
         self.bytes_due = 0
         """The sizes of all the files that clients were told they had been sent."""
+
+    @staticmethod
+    def can_run(_setup: Setup) -> bool:
+        return True
+
+    def configure(self, template: str, **values: object) -> str:
+        threads = self.setup.threads
+        return self.rig.configure(template, self.folder, port=self.port, threads=threads, **values)
 
     @abstractmethod
     def command(self) -> list[str]:
@@ -38,8 +69,11 @@ class Proxy(ABC):
         self.server = Server(self.command(), self.folder, self.port)
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+    def stop(self) -> None:
         self.server.stop()
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.stop()
         if error is None:
             self.check_log()
 
@@ -54,40 +88,39 @@ class Proxy(ABC):
 class Fetchgate(Proxy):
     name = "fetchgate"
 
-    def __init__(self, rig: Rig, tunnel: bool = False, tables: str = "") -> None:
-        super().__init__(rig, tunnel)
+    def __init__(self, rig: Rig, setup: Setup = USUAL, tables: str = "") -> None:
+        super().__init__(rig, setup)
         self.tables = tables
-        if not tunnel:
+        if not setup.tunnel:
             self.ca = self.folder / "state/public/ca.pem"
 
     def command(self) -> list[str]:
-        action = "tunnel" if self.tunnel else "fetch"
-        config = self.rig.configure(
-            "fetchgate.toml", self.folder, port=self.port, action=action, tables=self.tables
-        )
+        config = self.configure("fetchgate.toml", action=self.setup.action, tables=self.tables)
         return [self.rig.options.binary, "serve", "--config", config]
 
     def bytes_sent(self, log_line: str) -> int:
         entry = json.loads(log_line)
         # A tunnel may end in a reset, when the load generator exits.
-        counts = self.tunnel or (entry["outcome"], entry.get("status")) == ("allowed", 200)
+        counts = self.setup.tunnel or (entry["outcome"], entry.get("status")) == ("allowed", 200)
         return int(entry.get("bytes") or 0) if counts else 0
 
 
 class Squid(Proxy):
     name = "Squid"
 
+    @staticmethod
+    def can_run(setup: Setup) -> bool:
+        return not setup.http2 and setup.threads == 1
+
     def command(self) -> list[str]:
         bumping = (
             f"ssl-bump tls-cert={self.ca} tls-key={self.ca.with_suffix('.key')}"
             " generate-host-certificates=on dynamic_cert_mem_cache_size=64MB"
         )
-        config = self.rig.configure(
+        config = self.configure(
             "squid.conf",
-            self.folder,
-            port=self.port,
-            port_options="" if self.tunnel else bumping,
-            bump="" if self.tunnel else "ssl_bump bump all",
+            port_options="" if self.setup.tunnel else bumping,
+            bump="" if self.setup.tunnel else "ssl_bump bump all",
         )
         # The service name keeps its shared memory apart from that of any other Squid.
         return ["squid", "-N", "-d", "1", "-n", f"bench{os.getpid()}p{self.port}", "-f", config]
@@ -98,22 +131,59 @@ class Squid(Proxy):
 
 
 class Nginx(Proxy):
+    """A reverse proxy, except for tunnels."""
+
     name = "nginx"
-    takes_connect = False
+
+    def __init__(self, rig: Rig, setup: Setup = USUAL) -> None:
+        super().__init__(rig, setup)
+        self.takes_connect = setup.tunnel
 
     def command(self) -> list[str]:
-        config = self.rig.configure("nginx.conf", self.folder, port=self.port)
-        return ["nginx", "-e", "stderr", "-c", config]
+        http2, version = ("on", "2") if self.setup.http2 else ("off", "1.1")
+        template = "nginx-tunnel.conf" if self.setup.tunnel else "nginx-reverse.conf"
+        server = self.configure(template, http2=http2, version=version)
+        return ["nginx", "-e", "stderr", "-c", self.configure("nginx.conf", server=server)]
 
     def bytes_sent(self, log_line: str) -> int:
         status, body = log_line.split()[:2]
         return int(body) if status == "200" else 0
 
 
-KINDS: list[type[Proxy]] = [Fetchgate, Squid, Nginx]
+class HAProxy(Proxy):
+    """A reverse proxy. It cannot answer a CONNECT itself."""
+
+    name = "HAProxy"
+    takes_connect = False
+
+    @staticmethod
+    def can_run(setup: Setup) -> bool:
+        return not setup.tunnel
+
+    def command(self) -> list[str]:
+        alpn = "h2" if self.setup.http2 else "http/1.1"
+        offered = "h2,http/1.1" if self.setup.http2 else "http/1.1"
+        config = self.configure("haproxy.cfg", host=self.setup.host, alpn=alpn, offered=offered)
+        identity = [(self.rig.folder / name).read_text() for name in ("origin.pem", "origin.key")]
+        (self.folder / "identity.pem").write_text("".join(identity))
+        self.collector = Collector(self.folder / "log.sock", self.folder / "access.log")
+        return ["haproxy", "-db", "-f", config]
+
+    def stop(self) -> None:
+        self.collector.await_silence()
+        super().stop()
+        self.collector.stop()
+
+    def bytes_sent(self, log_line: str) -> int:
+        """With the head, since it does not count the body apart."""
+        status, total = log_line.split()[:2]
+        return int(total) if status == "200" else 0
 
 
-def chosen(rig: Rig, tunnel: bool = False) -> list[Proxy]:
+KINDS: list[type[Proxy]] = [Fetchgate, Nginx, HAProxy, Squid]
+
+
+def chosen(rig: Rig, setup: Setup = USUAL) -> list[Proxy]:
     """Those that the command line asks for and that can do the work, not yet started."""
     kinds = [kind for kind in KINDS if kind.name.lower() in rig.options.proxies]
-    return [kind(rig, tunnel) for kind in kinds if kind.takes_connect or not tunnel]
+    return [kind(rig, setup) for kind in kinds if kind.can_run(setup)]

@@ -1,6 +1,6 @@
 """What the cases find, before it is laid out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from .rounds import Sample, Series, cpu
@@ -10,16 +10,26 @@ Unit = Literal["seconds", "bytes"]
 
 @dataclass(frozen=True)
 class Traffic:
-    """One kind of load on each proxy. `targets` bounds fetchgate's CPU time against each peer's."""
+    """One kind of load on each proxy. `target` bounds fetchgate's ratio to the baseline."""
 
     label: str
     samples: dict[str, list[Sample]]
-    targets: dict[str, float] = field(default_factory=dict)
+    hashing: Series | None = None
+    """What one SHA-256 pass over the body costs. Only fetchgate makes one."""
+    target: float | None = None
 
-    def ratio(self, peer: str) -> Series | None:
-        if "fetchgate" not in self.samples or peer not in self.samples:
-            return None
-        return cpu(self.samples["fetchgate"]) / cpu(self.samples[peer])
+    def best_rival(self) -> Series | None:
+        """The CPU time of nginx or HAProxy, whichever has the lower median."""
+        costs = [cpu(self.samples[name]) for name in ("nginx", "HAProxy") if name in self.samples]
+        return min(costs, key=lambda cost: cost.median, default=None)
+
+    def baseline(self) -> Series | None:
+        best = self.best_rival()
+        return best + self.hashing if best and self.hashing else None
+
+    def ratio_to(self, other: Series | None) -> Series | None:
+        own = self.samples.get("fetchgate")
+        return cpu(own) / other if own and other else None
 
 
 @dataclass(frozen=True)

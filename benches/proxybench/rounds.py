@@ -43,6 +43,9 @@ class Series:
         """Round by round, so that a slow spell of the machine weighs on both sides."""
         return Series([a / b for a, b in zip(self.values, other.values, strict=True)])
 
+    def __add__(self, other: "Series") -> "Series":
+        return Series([a + b for a, b in zip(self.values, other.values, strict=True)])
+
     def __mul__(self, factor: float) -> "Series":
         return Series([value * factor for value in self.values])
 

@@ -9,7 +9,6 @@ from .rig import KIB, MIB
 from .rounds import Sample, Series, cpu
 
 NAMES = [kind.name for kind in KINDS]
-PEERS = NAMES[1:]
 SCALES: dict[Unit, list[tuple[float, str]]] = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
     "bytes": [(MIB, "MiB"), (KIB, "KiB")],
@@ -20,8 +19,8 @@ def render(results: Sequence[Result]) -> str:
     traffic = [result for result in results if isinstance(result, Traffic)]
     tables = [
         table(
-            "CPU time against the peers",
-            ["work", *(cell for peer in PEERS for cell in (f"fetchgate ÷ {peer}", "at most"))],
+            "fetchgate's CPU time, as a ratio",
+            ["work", "to the baseline", "at most", "to nginx or HAProxy", "to Squid"],
             (ratio_row(result) for result in traffic if len(result.samples) > 1),
         ),
         table(
@@ -52,11 +51,10 @@ def table(title: str, head: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def ratio_row(result: Traffic) -> list[str]:
-    row = [result.label]
-    for peer in PEERS:
-        ratio = result.ratio(peer)
-        row += ratio_cells(ratio, result.targets.get(peer)) if ratio else ["", ""]
-    return row
+    squid = cpu(result.samples["Squid"]) if "Squid" in result.samples else None
+    to_baseline, *plain = map(result.ratio_to, [result.baseline(), result.best_rival(), squid])
+    judged = ratio_cells(to_baseline, result.target) if to_baseline else ["", ""]
+    return [result.label, *judged, *(ratio_text(ratio) if ratio else "" for ratio in plain)]
 
 
 def detail_rows(result: Traffic) -> Iterable[list[str]]:
@@ -67,6 +65,8 @@ def detail_rows(result: Traffic) -> Iterable[list[str]]:
 
     for index, (name, samples) in enumerate(result.samples.items()):
         yield ["" if index else result.label, name, *cells(samples)]
+    if result.hashing and result.target:
+        yield ["", "SHA-256 alone", amount(result.hashing, "seconds"), "", ""]
 
 
 def footprint_row(result: Footprint) -> list[str]:
@@ -76,7 +76,7 @@ def footprint_row(result: Footprint) -> list[str]:
         return [result.label, *cells, ""]
     factor, suffix = scale(result.target, result.unit)
     outcome = verdict(readings["fetchgate"], result.target)
-    return [result.label, *cells, f"{result.target / factor:g} {suffix}: {outcome}"]
+    return [result.label, *cells, f"{result.target / factor:.3g} {suffix}: {outcome}"]
 
 
 def growth_row(result: Growth) -> list[str]:
@@ -85,9 +85,12 @@ def growth_row(result: Growth) -> list[str]:
 
 
 def ratio_cells(ratio: Series, target: float | None) -> list[str]:
+    return [ratio_text(ratio), "" if target is None else f"{target}: {verdict(ratio, target)}"]
+
+
+def ratio_text(ratio: Series) -> str:
     spread = f" ({min(ratio.values):.2f}-{max(ratio.values):.2f})" if ratio.values[1:] else ""
-    judged = "" if target is None else f"{target}: {verdict(ratio, target)}"
-    return [f"{ratio.median:.2f}{spread}", judged]
+    return f"{ratio.median:.2f}{spread}"
 
 
 def verdict(series: Series, target: float) -> str:

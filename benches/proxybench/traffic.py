@@ -1,25 +1,27 @@
-"""CPU time per request, beside the peers."""
+"""CPU time per request, beside the other proxies."""
 
+import hashlib
 import shlex
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
 from . import client, proxies
 from .hey import Load
-from .proxies import Proxy
+from .proxies import USUAL, Proxy, Setup
 from .results import Note, Result, Traffic
 from .rig import DOMAIN, KIB, MIB, Rig
-from .rounds import Sample, Work, interleave, sample
+from .rounds import Sample, Series, Work, interleave, sample
 
 WARM_UP = 0.2
 HOSTS = 1000
 # A round of these takes the slowest proxy several seconds.
 HOST_ROUNDS = 3
+HASHED_PER_ROUND = 72 * MIB
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,22 @@ class Case:
     label: str
     size: int
     connections: int
-    targets: dict[str, float] = field(default_factory=dict)
+    setup: Setup = USUAL
+    target: float | None = None
     keep_alive: bool = True
-    tunnel: bool = False
     expect_digest: bool = False
 
     def __call__(self, rig: Rig) -> Iterator[Result]:
         load = self.load(rig)
         with ExitStack() as stack:
-            running = [stack.enter_context(proxy) for proxy in proxies.chosen(rig, self.tunnel)]
+            running = [stack.enter_context(proxy) for proxy in proxies.chosen(rig, self.setup)]
             samples = compare(rig, {proxy.name: (proxy, load) for proxy in running})
             if not self.keep_alive:
                 groups = (f"{proxy.name} {client.key_exchange(proxy)}" for proxy in running)
                 yield Note(f"Key exchange with clients: {', '.join(groups)}.")
-        yield Traffic(self.label, samples, self.targets)
+        rounds = range(rig.options.rounds)
+        hashing = Series([0 if self.setup.tunnel else hash_seconds(self.size) for _ in rounds])
+        yield Traffic(self.label, samples, hashing, self.target)
 
     def load(self, rig: Rig) -> Load:
         file = rig.file(self.size)
@@ -52,7 +56,7 @@ class Case:
     def keep_up(self, rig: Rig) -> None:
         """Starts the proxies and says how to load them, for a profiler to watch."""
         with ExitStack() as stack:
-            for proxy in map(stack.enter_context, proxies.chosen(rig, self.tunnel)):
+            for proxy in map(stack.enter_context, proxies.chosen(rig, self.setup)):
                 pids = proxy.server.pids()
                 enter = ["nsenter", "-t", str(pids[0]), "-U", "-n", "--preserve-credentials"]
                 load = self.load(rig).command(proxy, rig.options.seconds)
@@ -65,6 +69,8 @@ class Case:
 def compare(rig: Rig, arms: dict[str, tuple[Proxy, Load]]) -> dict[str, list[Sample]]:
     for proxy, load in arms.values():
         client.visit(proxy, load.file)
+        if proxy.setup.http2:
+            client.connect(proxy, alpn="h2").close()
         load.run(proxy, WARM_UP)
     measures = {
         name: partial(sample, proxy, partial(load.run, proxy, rig.options.seconds))
@@ -73,8 +79,17 @@ def compare(rig: Rig, arms: dict[str, tuple[Proxy, Load]]) -> dict[str, list[Sam
     return interleave(rig.options.rounds, measures)
 
 
+def hash_seconds(size: int) -> float:
+    """The CPU time of one SHA-256 pass, by OpenSSL, over bytes that are in the processor's cache."""
+    block, digest = bytes(256 * KIB), hashlib.sha256()
+    started = time.thread_time()
+    for _ in range(HASHED_PER_ROUND // len(block)):
+        digest.update(block)
+    return (time.thread_time() - started) * size / HASHED_PER_ROUND
+
+
 def hosts(rig: Rig) -> Iterator[Result]:
-    """A first visit costs a lookup, a certificate and two handshakes. nginx mints none."""
+    """A first visit costs a lookup, a certificate and two handshakes. Only Squid mints them too."""
     file = rig.file(4 * KIB)
 
     def visit_all(proxy: Proxy) -> Work:
@@ -97,13 +112,18 @@ def hosts(rig: Rig) -> Iterator[Result]:
         yield Traffic(f"{HOSTS:,} hosts, {visit} visit", samples)
 
 
+SMALL, LARGE = (4 * KIB, 32), (9 * MIB, 4)
 CASES = {
-    "small": Case("4 KiB, 32 kept-alive connections", 4 * KIB, 32, {"Squid": 0.4, "nginx": 1.0}),
-    "connect": Case(
-        "4 KiB, a new connection each", 4 * KIB, 32, {"Squid": 0.5, "nginx": 1.0}, keep_alive=False
-    ),
-    "large": Case("9 MiB, 4 connections", 9 * MIB, 4, {"Squid": 0.4, "nginx": 1.1}),
-    "tunnel-small": Case("Tunnel, 4 KiB, 32 connections", 4 * KIB, 32, {"Squid": 1.0}, tunnel=True),
-    "tunnel-large": Case("Tunnel, 9 MiB, 4 connections", 9 * MIB, 4, {"Squid": 1.0}, tunnel=True),
-    "held": Case("9 MiB, held for a digest", 9 * MIB, 4, expect_digest=True),
+    "small": Case("4 KiB, kept alive", *SMALL, target=1.0),
+    "connect": Case("4 KiB, a new connection each", *SMALL, target=0.7, keep_alive=False),
+    "large": Case("9 MiB", *LARGE, target=1.0),
+    "held": Case("9 MiB, held for a digest", *LARGE, target=1.25, expect_digest=True),
+    "h2-small": Case("HTTP/2, 4 KiB", *SMALL, Setup(http2=True)),
+    "h2-large": Case("HTTP/2, 9 MiB", *LARGE, Setup(http2=True)),
+    "browse-small": Case("`browse`, 4 KiB", *SMALL, Setup("browse")),
+    "browse-large": Case("`browse`, 9 MiB", *LARGE, Setup("browse")),
+    "threads-small": Case("Two threads, 4 KiB", *SMALL, Setup(threads=2)),
+    "threads-large": Case("Two threads, 9 MiB", *LARGE, Setup(threads=2)),
+    "tunnel-small": Case("Tunnel, 4 KiB", *SMALL, Setup("tunnel")),
+    "tunnel-large": Case("Tunnel, 9 MiB", *LARGE, Setup("tunnel")),
 }
