@@ -15,6 +15,7 @@ mod redirect;
 mod tests;
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 
 use http::header::ACCEPT;
@@ -124,7 +125,7 @@ impl Fetcher {
         &self,
         request: FetchRequest<'_>,
         audit: &Audit,
-    ) -> Result<(Download, Option<String>), Refusal> {
+    ) -> Result<(Box<Download>, Option<String>), Refusal> {
         audit.target(&request.target);
         let decision = self.config.policy.decide(
             &request.target,
@@ -166,7 +167,7 @@ impl Fetcher {
         mut request: FetchRequest<'_>,
         decision: Decision,
         audit: &Audit,
-    ) -> Result<Response<Option<Download>>, Refusal> {
+    ) -> Result<Response<Option<Box<Download>>>, Refusal> {
         let rule = decision.rule.clone();
 
         let asked = Asked {
@@ -186,14 +187,17 @@ impl Fetcher {
         let deadline = Instant::from_std(audit.started()) + rule.settings.timeout;
         let origin = request.target.origin.clone();
         let chain = Chain { first: &origin, checks: &checks, audit };
-        let arrive = async {
-            let (head, mut body) = self.follow(&mut request, decision, chain).await?.into_parts();
-            let last = &request.target.origin;
-            let extent = check_extent(&head, &mut body, last, &checks).await?;
-            Ok::<_, Refusal>((asked.treatment(&head, extent, last, chain)?, head, body))
+        let (treatment, mut head, body) = {
+            // Pinned where it is made: it is several kilobytes, and each move would copy them.
+            let arrive = pin!(async {
+                let (head, mut body) =
+                    self.follow(&mut request, decision, chain).await?.into_parts();
+                let last = &request.target.origin;
+                let extent = check_extent(&head, &mut body, last, &checks).await?;
+                Ok::<_, Refusal>((asked.treatment(&head, extent, last, chain)?, head, body))
+            });
+            timeout_at(deadline, arrive).await.map_err(|_| too_slow(&rule, &origin))??
         };
-        let (treatment, mut head, body) =
-            timeout_at(deadline, arrive).await.map_err(|_| too_slow(&rule, &origin))??;
 
         checks.label = Label::from_headers(&head.headers);
         let download = if head.status == StatusCode::NOT_MODIFIED {

@@ -3,6 +3,7 @@
 mod checks;
 pub mod directory;
 mod disk;
+mod held;
 mod inspect;
 mod intake;
 mod spool;
@@ -10,7 +11,8 @@ mod withhold;
 
 pub use checks::Checks;
 pub use disk::{DiskFile, private_folder};
+pub use held::Held;
 pub use inspect::{Facts, Inspector};
 pub use intake::{Intake, Verified};
-pub use spool::{Held, Spool};
+pub use spool::Spool;
 pub use withhold::withhold_last;

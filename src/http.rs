@@ -3,6 +3,7 @@
 mod disposition;
 mod event;
 pub mod headers;
+mod keep_alive;
 mod range;
 mod reply;
 mod server;

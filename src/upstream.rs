@@ -19,6 +19,7 @@ mod tls;
 
 use std::io;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -168,14 +169,14 @@ impl Upstream {
             let address = lease.address();
             audit.address(address);
             debug!(origin = %destination.origin, ?address, is_reused, "sending a request");
-            let answer = lease.send(&outgoing, body.as_ref());
-            let answer = match outgoing.timeout {
-                Some(limit) => timeout(limit, answer).await.map_err(|_| {
-                    lease.evict();
-                    silent(destination.first.0, destination.first.1)
-                })?,
-                None => answer.await,
+            let answer = match (outgoing.timeout, pin!(lease.send(&outgoing, body.as_ref()))) {
+                (Some(limit), answer) => timeout(limit, answer).await,
+                (None, answer) => Ok(answer.await),
             };
+            let answer = answer.map_err(|_| {
+                lease.evict();
+                silent(destination.first.0, destination.first.1)
+            })?;
             let failure = match answer {
                 Ok(response) => {
                     check_transfer_coding(

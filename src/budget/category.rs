@@ -12,6 +12,8 @@ pub enum Category {
     OrderedTransfer,
     /// Memory: a larger buffer, which only makes something faster. Nobody waits for one.
     Buffer,
+    /// Memory: a download that would otherwise wait for its verdict on disk. Nobody waits for it.
+    HeldFile,
     /// Memory: the window of a decompressor.
     Decoder,
     /// Memory: a whole JSON document.
@@ -52,6 +54,7 @@ impl Category {
             Self::Transfer => (1, 2, false, true),
             Self::OrderedTransfer => (8, 8, true, false),
             Self::Buffer => (4, 8, false, false),
+            Self::HeldFile => (8, 8, false, false),
             Self::Decoder => (2, 4, true, true),
             Self::Document => (1, 4, true, true),
             // These stay for minutes with no request open, so they get little.

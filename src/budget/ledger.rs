@@ -7,10 +7,11 @@
 mod tests;
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::{Stream, StreamExt};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
@@ -70,8 +71,8 @@ impl Ledger {
             used: 0,
             gauge,
             by_category: [0; Category::COUNT],
-            by_holder: HashMap::new(),
-            waiting: HashMap::new(),
+            by_holder: HashMap::default(),
+            waiting: HashMap::default(),
             next_ticket: 0,
         })))
     }
@@ -298,6 +299,9 @@ impl Accounts {
 
     /// Charges and removes the waiters that fit, the oldest first.
     fn serve_waiters(&mut self) -> Vec<(Account, Waiter)> {
+        if self.waiting.is_empty() {
+            return Vec::new();
+        }
         let (mut waiting, mut served) = (std::mem::take(&mut self.waiting), Vec::new());
         let first = |(account, queue): (&Account, &VecDeque<Waiter>)| {
             Some((queue.front()?.ticket, *account))

@@ -12,7 +12,7 @@ use super::decode::{self, Coding};
 use super::received::Received;
 use super::{headers, too_slow};
 use crate::budget::{Category, Holder};
-use crate::file::{Checks, Inspector, Intake, Spool, Verified, withhold_last};
+use crate::file::{Checks, Held, Inspector, Intake, Spool, Verified, withhold_last};
 use crate::http::Blocks;
 use crate::http::headers::{strip_hop_and, words};
 use crate::policy::{Label, Origin};
@@ -74,10 +74,11 @@ impl Download {
         origin: Origin,
         spool: &Spool,
         deadline: Instant,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Box<Self>, Refusal> {
         let received =
             Received::new(head, body, origin.clone(), treatment != Treatment::Subscription)?;
-        let spool = spool.for_holder(Holder::of(&origin));
+        let holder = Holder::of(&origin);
+        let spool = spool.for_holder(holder);
         let sent = received.remaining();
         let codings = if sent == Some(0) || treatment == Treatment::AsSent {
             Vec::new()
@@ -92,7 +93,6 @@ impl Download {
         let source = match codings.is_empty() {
             true => Source::Plain(Box::new(received)),
             false => {
-                let holder = Holder::of(&origin);
                 let blocks = decoded(received, codings, &checks, &spool, holder, deadline);
                 Source::Decoded(spool.budget.pool.offload_stream(holder, blocks))
             }
@@ -101,7 +101,7 @@ impl Download {
             Treatment::File => Inspector::new(checks),
             _ => Inspector::trusting_label(checks),
         };
-        Ok(Self {
+        Ok(Box::new(Self {
             source,
             intake: Intake { inspector, held: spool.hold() },
             treatment,
@@ -109,7 +109,7 @@ impl Download {
             length,
             is_uncertain,
             deadline,
-        })
+        }))
     }
 
     pub fn length(&self) -> Option<u64> {
@@ -122,7 +122,7 @@ impl Download {
 
     /// Holds the body to its end. `progress` is told the bytes so far, and may refuse them.
     pub async fn whole(
-        mut self,
+        mut self: Box<Self>,
         mut progress: impl FnMut(u64) -> Result<(), Refusal>,
     ) -> Result<Verified, Refusal> {
         while let Some(block) = self.next().await? {
@@ -135,7 +135,7 @@ impl Download {
     /// Holds the body for as long as it has to be held. `may_stream` says whether the client
     /// could be told of a later failure; `asked_at` is when its request came.
     pub async fn release(
-        mut self,
+        mut self: Box<Self>,
         asked_at: Instant,
         may_stream: impl Fn() -> bool,
     ) -> Result<Release, Refusal> {
@@ -147,6 +147,9 @@ impl Download {
         let awaits_digest = checks.expect.sha256.is_some();
         let hold_until =
             if self.is_uncertain { asked_at + checks.rule.settings.hold_for } else { asked_at };
+        if self.length.is_none_or(|length| length <= Held::MAX_IN_MEMORY) {
+            self.intake.held.prefer_memory();
+        }
         loop {
             let has_all =
                 matches!(&self.source, Source::Plain(received) if received.remaining() == Some(0));

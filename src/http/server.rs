@@ -10,23 +10,24 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use http::{Method, Request};
 use hyper::body::{Body, Incoming};
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug};
 
+use super::keep_alive::KeepAlive;
 use super::socket::Activity;
 use super::{Reply, Socket, Upload, Wire, reply};
 use crate::budget::{Budget, Category, Holder, Turn};
 use crate::observe::{Audit, Observer};
 use crate::refusal::{Refusal, root_cause};
 
-pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+pub trait Io: AsyncBufRead + AsyncWrite + Send + Unpin + 'static {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
+impl<T: AsyncBufRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 #[derive(Clone)]
 pub struct Server {
@@ -50,7 +51,7 @@ impl Server {
     /// Serves HTTP/1 on a socket as it is.
     pub fn serve_plain<H, F>(self, socket: Socket, handler: H) -> BoxFuture<'static, ()>
     where
-        H: Fn(Request<Upload>, Audit) -> F + Send + 'static,
+        H: Fn(Request<Upload>, Audit) -> F + Send + Unpin + 'static,
         F: Future<Output = Result<Reply, Refusal>> + Send + 'static,
     {
         let activity = socket.activity();
@@ -66,7 +67,7 @@ impl Server {
     ) -> BoxFuture<'static, ()>
     where
         S: Io,
-        H: Fn(Request<Upload>, Audit) -> F + Send + 'static,
+        H: Fn(Request<Upload>, Audit) -> F + Send + Unpin + 'static,
         F: Future<Output = Result<Reply, Refusal>> + Send + 'static,
     {
         let Self { observer, budget, draining, faces_peers } = self;
@@ -98,19 +99,18 @@ impl Server {
                 Ok::<_, Infallible>(response)
             }
         });
-        let io = TokioIo::new(io);
         if is_h2 {
             watched.linger_on_close();
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder
                 .max_concurrent_streams(MAX_STREAMS)
-                .max_header_list_size(MAX_BUFFER as u32)
+                .max_header_list_size(MAX_HEAD as u32)
                 .max_send_buf_size(Wire::SMALL_BLOCK);
             // The connection's window covers many streams', so that one stalled upload stalls no other.
             builder
                 .initial_stream_window_size(STREAM_WINDOW)
                 .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS);
-            let connection = builder.serve_connection(io, service);
+            let connection = builder.serve_connection(TokioIo::new(io), service);
             Box::pin(drive(
                 Box::pin(connection),
                 http2::Connection::graceful_shutdown,
@@ -119,16 +119,8 @@ impl Server {
                 draining,
             ))
         } else {
-            let mut builder = http1::Builder::new();
-            builder.max_buf_size(MAX_BUFFER).header_read_timeout(None);
-            let connection = builder.serve_connection(io, service).with_upgrades();
-            Box::pin(drive(
-                Box::pin(connection),
-                http1::UpgradeableConnection::graceful_shutdown,
-                watched,
-                true,
-                draining,
-            ))
+            let connection = Box::pin(KeepAlive::new(io, service, watched.clone()));
+            Box::pin(drive(connection, KeepAlive::graceful_shutdown, watched, true, draining))
         }
     }
 }
@@ -192,8 +184,8 @@ async fn drive<C: Future<Output = hyper::Result<()>>>(
 
 /// Longer than clients keep idle connections (Go: 90 s), so that it is they who close them.
 const KEEP_ALIVE: Duration = Duration::from_mins(2);
-/// Bounds a request head, and what is queued for a client that reads slowly.
-const MAX_BUFFER: usize = 128 << 10;
+/// In HTTP/1 it also bounds what is queued for a client that reads slowly.
+pub(super) const MAX_HEAD: usize = 128 << 10;
 const MAX_STREAMS: u32 = 128;
 const STREAM_WINDOW: u32 = 128 << 10;
 /// Its future, its audit entry, and the few bytes that the spool holds without a claim.

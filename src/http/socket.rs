@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -164,6 +164,11 @@ impl Activity {
         self.has_partial_head.load(Relaxed)
     }
 
+    /// Whether it is between requests.
+    pub(super) fn is_idle(&self) -> bool {
+        self.requests.load(Acquire) == 0 && !self.is_awaiting_head()
+    }
+
     /// Whether anything has happened since the last call.
     pub(super) fn take_signs_of_life(&self) -> bool {
         self.has_moved.swap(false, Relaxed) || self.requests.load(Relaxed) > 0
@@ -185,7 +190,7 @@ impl Clone for Busy {
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.0.requests.fetch_sub(1, Relaxed);
+        self.0.requests.fetch_sub(1, Release);
     }
 }
 

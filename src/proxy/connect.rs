@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use rustls::server::Acceptor;
 use tokio::io::AsyncBufReadExt;
 use tokio::time::timeout;
@@ -277,8 +276,5 @@ pub(super) async fn in_time<T>(read: impl Future<Output = io::Result<T>>) -> Opt
 async fn take_back(upgrade: OnUpgrade) -> Option<Socket> {
     let upgraded =
         upgrade.await.inspect_err(|error| debug!(%error, "a client left after its CONNECT"));
-    let parts = upgraded.ok()?.downcast::<TokioIo<Socket>>().ok()?;
-    let mut socket = parts.io.into_inner();
-    socket.unread(&parts.read_buf);
-    Some(socket)
+    Socket::from_upgraded(upgraded.ok()?)
 }

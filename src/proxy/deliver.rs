@@ -83,7 +83,7 @@ impl Proxy {
 /// Answers a range from a file that has passed its checks as a whole.
 async fn part_of_whole(
     mut answer: Parts,
-    download: Download,
+    download: Box<Download>,
     wanted: WantedRange,
     timeout: Duration,
 ) -> Result<Reply, Refusal> {

@@ -3,11 +3,11 @@
 //! A connection is found only through an address that the request in hand has just vetted, so
 //! one that was opened under a generous rule cannot serve a stricter one.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use http::Response;
 use hyper::body::Incoming;
 
@@ -15,7 +15,7 @@ use super::connection::{Connection, Protocol, SendError};
 use super::frames::Seen;
 use super::replay::Replay;
 use super::{Outgoing, Route};
-use crate::budget::{Budget, Category, Claim, Holder};
+use crate::budget::{Budget, Category, Claim, Holder, Share};
 use crate::policy::Origin;
 use crate::sync::lock;
 
@@ -30,7 +30,7 @@ pub struct Key {
 
 pub struct Pool {
     idle: Mutex<IdleConnections>,
-    budget: Budget,
+    memory: Share,
 }
 
 #[derive(Default)]
@@ -55,7 +55,8 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(budget: &Budget) -> Arc<Self> {
-        let pool = Arc::new(Self { idle: Mutex::default(), budget: budget.clone() });
+        let memory = budget.memory(Category::Buffer, Holder::of("idle connections"));
+        let pool = Arc::new(Self { idle: Mutex::default(), memory });
         let weak = Arc::downgrade(&pool);
         tokio::spawn(async move {
             while weak.upgrade().map(|pool| pool.sweep()).is_some() {
@@ -98,8 +99,7 @@ impl Pool {
     }
 
     fn put(&self, key: &Key, connection: Connection) {
-        let buffers = self.budget.memory(Category::Buffer, Holder::of("idle connections"));
-        let Some(_memory) = buffers.try_claim(IDLE_COST) else { return };
+        let Some(_memory) = self.memory.try_claim(IDLE_COST) else { return };
         let mut idle = lock(&self.idle);
         if idle.count < MAX_IDLE && !connection.is_closed() {
             idle.count += 1;

@@ -83,3 +83,22 @@ async fn a_full_spool_refuses_and_then_has_its_room_back() {
     }
     assert_eq!(gate.sandbox.path("state/spool").read_dir().unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn a_held_body_needs_the_disk_only_when_it_is_large_or_memory_is_short() {
+    for (limits, size, needs_disk) in
+        [("", 9 << 20, false), ("", 17 << 20, true), ("limits.memory = '64MiB'", 9 << 20, true)]
+    {
+        let file = pdf(size);
+        let origin = Origin::serving(Reply::ok(file.clone()).framed(Framing::Chunked));
+        let gate = Gate::start(&[&origin], limits).await;
+        let request = Request::get(origin.url("/")).header("Fetchgate-Sha256", sha256(&file));
+        gate.send(request.clone()).await.assert_ok(&file);
+        let part = gate.send(request.clone().header("Range", "bytes=70000-8999999")).await;
+        assert!(part.assert_status(206).body == file[70_000..9_000_000]);
+
+        std::fs::remove_dir(gate.sandbox.path("state/spool")).unwrap();
+        std::fs::write(gate.sandbox.path("state/spool"), "").unwrap();
+        gate.send(request).await.assert_status(if needs_disk { 503 } else { 200 });
+    }
+}

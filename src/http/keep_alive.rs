@@ -1,0 +1,117 @@
+//! An HTTP/1 connection that gives up hyper's buffers while it waits for its next request.
+//!
+//! They take 16 KiB, which is most of an idle connection's memory, and hyper cannot free them. So
+//! the stream is taken back from hyper, and handed to it afresh when the client speaks again.
+
+#[cfg(test)]
+mod tests;
+mod transport;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::server::conn::http1::{Builder, UpgradeableConnection};
+use hyper::service::HttpService;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::reply::Body;
+use super::server::MAX_HEAD;
+use super::{Activity, Io, Socket};
+use transport::{Transport, Writes};
+
+pub trait Service: HttpService<Incoming, ResBody = Body> + Unpin {}
+
+impl<V: HttpService<Incoming, ResBody = Body> + Unpin> Service for V {}
+
+pub struct KeepAlive<S, V: Service> {
+    /// At most one of these two is set.
+    serving: Option<Box<Serving<S, V>>>,
+    idle: Option<(Transport<S>, V)>,
+    activity: Arc<Activity>,
+}
+
+struct Serving<S, V: Service> {
+    connection: UpgradeableConnection<TokioIo<Transport<S>>, V>,
+    writes: Arc<Writes>,
+    /// Ends [`IDLE_AFTER`] after the last write.
+    silence: Pin<Box<Sleep>>,
+}
+
+impl<S: Io, V: Service> KeepAlive<S, V> {
+    pub fn new(io: S, service: V, activity: Arc<Activity>) -> Self {
+        Self { serving: None, idle: Some((Transport::new(io), service)), activity }
+    }
+
+    pub fn graceful_shutdown(mut self: Pin<&mut Self>) {
+        self.resume();
+        if let Some(serving) = &mut self.serving {
+            Pin::new(&mut serving.connection).graceful_shutdown();
+        }
+    }
+
+    fn resume(&mut self) {
+        let Some((transport, service)) = self.idle.take() else { return };
+        let writes = transport.writes();
+        let mut builder = Builder::new();
+        builder.max_buf_size(MAX_HEAD).header_read_timeout(None);
+        let connection = builder.serve_connection(TokioIo::new(transport), service).with_upgrades();
+        let silence = Box::pin(sleep(IDLE_AFTER));
+        self.serving = Some(Box::new(Serving { connection, writes, silence }));
+    }
+
+    fn suspend(&mut self) {
+        let parts = self.serving.take().and_then(|serving| serving.connection.into_parts());
+        self.idle = parts.map(|parts| {
+            let mut transport = parts.io.into_inner();
+            // A client that pipelines may have sent the start of its next request.
+            transport.unread(&parts.read_buf);
+            (transport, parts.service)
+        });
+    }
+}
+
+impl<S: Io, V: Service> Future for KeepAlive<S, V> {
+    type Output = hyper::Result<()>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        loop {
+            if let Some((transport, _)) = &mut this.idle {
+                ready!(transport.poll_readable(cx));
+                this.resume();
+            }
+            let Some(serving) = &mut this.serving else { return Poll::Ready(Ok(())) };
+            // Asked first, so that this poll shows hyper the end of the last answer.
+            let was_idle = this.activity.is_idle();
+            if let Poll::Ready(ended) = Pin::new(&mut serving.connection).poll(cx) {
+                return Poll::Ready(ended);
+            }
+            if serving.writes.take_has_written() {
+                serving.silence.as_mut().reset(Instant::now() + IDLE_AFTER);
+            }
+            ready!(serving.silence.as_mut().poll(cx));
+            if !(was_idle && this.activity.is_idle() && serving.writes.is_flushed()) {
+                return Poll::Pending;
+            }
+            this.suspend();
+        }
+    }
+}
+
+impl Socket {
+    /// The socket of a connection without TLS, once hyper has answered its CONNECT.
+    pub fn from_upgraded(upgraded: Upgraded) -> Option<Self> {
+        let parts = upgraded.downcast::<TokioIo<Transport<Self>>>().ok()?;
+        let mut socket = parts.io.into_inner().into_inner();
+        socket.unread(&parts.read_buf);
+        Some(socket)
+    }
+}
+
+/// Long enough that a client which is working through a list keeps its buffers.
+const IDLE_AFTER: Duration = Duration::from_millis(100);
