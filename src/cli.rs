@@ -35,21 +35,25 @@ use crate::observe::{Observer, flush_notices, start_diagnostics};
 use crate::policy::{HostPattern, Origin, Size};
 use failure::Failure;
 
-/// An egress proxy for AI agents: it connects only to addresses it has vetted, and delivers only
-/// files that pass their checks.
+/// An egress proxy for AI agents. It keeps them away from private addresses, checks the size, type
+/// and digest of the files they receive, and says why it refuses.
 #[derive(Parser)]
-#[command(name = "fetchgate", version, after_help = EXAMPLES)]
+#[command(name = "fetchgate", version, after_help = EXAMPLES, max_term_width = 100)]
 struct Cli {
     /// The policy file. Without one, the built-in policy applies
     #[arg(long, global = true, env = "FETCHGATE_CONFIG", value_name = "FILE")]
+    #[arg(help_heading = GLOBAL_HEADING)]
     config: Option<PathBuf>,
 
-    /// Where the CA, spool and store live [default: $XDG_STATE_HOME/fetchgate]
+    /// The folder for the certificate authority and stored files [default:
+    /// $XDG_STATE_HOME/fetchgate, or ~/.local/state/fetchgate]
     #[arg(long, global = true, env = "FETCHGATE_STATE_DIR", value_name = "DIR")]
+    #[arg(help_heading = GLOBAL_HEADING)]
     state_dir: Option<PathBuf>,
 
-    /// Print diagnostics on stderr. FETCHGATE_LOG=fetchgate::upstream=debug selects some
-    #[arg(long, global = true)]
+    /// Print diagnostics on stderr. For one module only, set a variable instead, such as
+    /// FETCHGATE_LOG=fetchgate::upstream=debug
+    #[arg(long, global = true, help_heading = GLOBAL_HEADING)]
     verbose: bool,
 
     #[command(subcommand)]
@@ -58,16 +62,18 @@ struct Cli {
 
 const LOG_VARIABLE: &str = "FETCHGATE_LOG";
 
+const GLOBAL_HEADING: &str = "Global options";
+
 const EXAMPLES: &str = "\
 Examples:
-  fetchgate run --tunnel api.example.com -- python agent.py
-  fetchgate run --a2a 8080:8000 --tunnel api.example.com -- python agent.py
-  fetchgate run --browse --tunnel api.example.com -- coding-agent
-  fetchgate serve --config fetchgate.toml
-  fetchgate get https://example.com/report.pdf -o report.pdf --type application/pdf
-  fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem .
-  fetchgate tools --dir ~/Downloads
-  fetchgate explain https://example.com/report.pdf
+  Check the files that peers send to an A2A (Agent2Agent) agent:
+    fetchgate run --a2a 8080:8000 --tunnel api.example.com -- python agent.py
+  Let a coding agent install and clone, but not push or reach private hosts:
+    fetchgate run --browse --tunnel api.example.com -- coding-agent
+  Keep an MCP (Model Context Protocol) server's files out of the model:
+    fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem .
+  Download one file, and check that it is a PDF:
+    fetchgate get https://example.com/a.pdf -o a.pdf --type application/pdf
 
 Exit status: 0 done, 1 failed, 2 usage or config error, 3 refused by a check.";
 
@@ -80,7 +86,9 @@ enum Command {
     Put(put::Put),
     Mcp(mcp::Mcp),
     Tools(tools::Tools),
-    /// Copy JSON or JSON Lines from stdin to stdout, without file bytes or signed queries
+    /// Remove file bytes and URL signatures from JSON, so that it can be logged
+    ///
+    /// It reads JSON or JSON Lines on stdin, and writes to stdout.
     #[command(after_help = "Example:\n  fetchgate redact < task.json")]
     Redact,
     Explain(explain::Explain),
@@ -88,17 +96,20 @@ enum Command {
     /// Validate the policy file, and warn of rules that can never match
     #[command(after_help = "Example:\n  fetchgate check --config fetchgate.toml")]
     Check,
-    /// Make the running daemon read its policy again, and fail if it cannot
+    /// Make a running daemon read its policy file again
+    ///
+    /// If the file has a mistake, this fails and the old policy stays in force.
     #[command(after_help = "Example:\n  fetchgate reload --config fetchgate.toml")]
     Reload,
-    /// Print the annotated default policy
+    /// Print the default policy file, with comments
     #[command(after_help = "Example:\n  fetchgate init > fetchgate.toml")]
     Init,
     /// Print shell completions
     #[command(
-        after_help = "Example:\n  fetchgate completions bash > ~/.local/share/bash-completion/completions/fetchgate"
+        after_help = "Example:\n  fetchgate completions fish > ~/.config/fish/completions/fetchgate.fish"
     )]
     Completions {
+        /// The shell to print them for
         shell: clap_complete::Shell,
     },
     /// Print the man page, for packaging
@@ -114,35 +125,39 @@ enum Command {
     Isolate(Stage),
 }
 
-// The settings that the first five minutes need, without a file.
+// The most common settings, for use without a policy file. A doc comment here would replace the
+// description of each command that has them.
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Policy")]
 struct PolicyFlags {
-    /// Let tools read the web as they would directly: install, clone and download, but not push
+    /// Let programs read the web as they would without a proxy: install, clone and download, but
+    /// not push
     #[arg(long)]
     browse: bool,
 
-    /// Log what the policy would refuse, and let most of it through
+    /// Log what the policy would refuse, and let it through. Private addresses, plain http, other
+    /// ports and files that are not as declared are still refused
     #[arg(long)]
     report: bool,
 
-    /// Follow up to N redirects, vetting each
+    /// Follow up to N redirects, checking each one [default: 0]
     #[arg(long, value_name = "N")]
     max_redirects: Option<u8>,
 
-    /// The largest file, such as 200MiB
+    /// Refuse a file larger than SIZE [default: 50MiB, or 10GiB with --browse]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
 
-    /// Pass TLS to HOST untouched, as a model API needs; may be repeated
+    /// Pass HTTPS to HOST without decrypting or checking it, as for a model's API; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     tunnel: Vec<HostPattern>,
 
-    /// Let the agent call the A2A peer at HOST, and check the files in its answers; may be repeated
+    /// Let the agent call the peer (another A2A agent) at HOST, and check the files in its answers;
+    /// may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     peer: Vec<HostPattern>,
 
-    /// Open one private service, such as http://localhost:11434; may be repeated
+    /// Allow any request to one private service, such as http://localhost:11434; may be repeated
     #[arg(long, value_name = "ORIGIN", value_parser = parse_origin)]
     allow: Vec<Origin>,
 }
@@ -154,7 +169,7 @@ impl PolicyFlags {
     }
 }
 
-/// What a command leaves behind.
+/// The result of a command that ran to its end.
 #[derive(Default)]
 struct Done {
     status: u8,
@@ -257,4 +272,19 @@ fn print(output: impl AsRef<[u8]>) -> Result<Done, Failure> {
     stdout.write_all(output.as_ref())?;
     stdout.flush()?;
     Ok(Done::default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_argument_of_a_listed_command_is_described() {
+        let top = Cli::command();
+        for command in top.get_subcommands().filter(|it| !it.is_hide_set()).chain([&top]) {
+            for argument in command.get_arguments() {
+                assert!(argument.get_help().is_some(), "{command}: {}", argument.get_id());
+            }
+        }
+    }
 }

@@ -14,17 +14,20 @@ use crate::proxy::{TrustFile, TrustFiles};
 pub const TOKEN_VARIABLE: &str = "FETCHGATE_TOKEN";
 pub const URL_VARIABLE: &str = "FETCHGATE_URL";
 
-/// Print the variables that point a program at a running daemon
+/// Print the environment variables that point a program at a running daemon
+///
+/// They name the proxy, and the certificate that the program has to trust.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   eval \"$(fetchgate env)\"
-  fetchgate env --config fetchgate.toml --client invoices --format dotenv > agent.env")]
+  fetchgate env --config fetchgate.toml --client invoices --format dotenv")]
 pub struct Env {
+    /// How to write them
     #[arg(long, value_enum, default_value_t = Format::Sh)]
     format: Format,
 
-    /// Include the token of this [[client]]
+    /// Include the token of the [[client]] with this name in the policy file
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
 

@@ -16,23 +16,26 @@ use crate::policy::{Action, Decision, Expectation, Mode, Purpose, Scheme, Target
 use crate::refusal::Refusal;
 use crate::upstream::{Route, Router};
 
-/// Say which rule decides a request and why, without connecting
+/// Say whether a request would be allowed and why, without sending it
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   fetchgate explain https://files.example.com/report.pdf
-  fetchgate explain https://minio.internal:9000/a --address 10.0.0.7 --config fetchgate.toml --json")]
+  fetchgate explain https://api.example.com/v1/orders --method POST
+  fetchgate explain https://minio.internal/a --address 10.0.0.7 --json")]
 pub struct Explain {
+    /// The URL of the request
     url: String,
 
-    /// Judge this address instead of asking DNS; may be repeated
+    /// Assume that the host has this address, instead of asking DNS; may be repeated
     #[arg(long, value_name = "IP")]
     address: Vec<IpAddr>,
 
+    /// The HTTP method of the request
     #[arg(long, default_value = "GET", value_parser = |text: &str| text.to_ascii_uppercase().parse::<Method>())]
     method: Method,
 
-    /// Ask as this [[client]]
+    /// Ask as the [[client]] with this name in the policy file
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
 

@@ -25,17 +25,20 @@ use crate::refusal::Refusal;
 use crate::store::{FileId, not_found};
 use crate::upstream::Roots;
 
-/// Download one file with every check, or read a stored one by its handle. No daemon is needed
+/// Download and check one file, or read a stored file by its handle
+///
+/// No daemon is needed. Nothing is written until the whole file has passed its checks.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate get https://example.com/report.pdf -o report.pdf --type application/pdf
-  fetchgate get \"$SIGNED_URL\" --sha256 \"$DIGEST\" --max-redirects 3 | pdftotext - -")]
+  fetchgate get https://example.com/a.pdf -o a.pdf --type application/pdf
+  fetchgate get \"$URL\" --sha256 \"$DIGEST\" --max-redirects 3 | pdftotext - -")]
 pub struct Get {
+    /// The URL to download, or the handle of a stored file
     #[arg(value_name = "URL|HANDLE")]
     source: String,
 
-    /// Write to FILE, which appears only once verified [default: stdout]
+    /// Write to FILE [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -47,7 +50,7 @@ pub struct Get {
     #[arg(long, value_name = "BYTES", value_parser = Expectation::parse_size)]
     size: Option<u64>,
 
-    /// The media type that the file must have
+    /// The media type that the file must have, such as application/pdf
     #[arg(long = "type", value_name = "TYPE")]
     media_type: Option<MediaType>,
 

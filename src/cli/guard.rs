@@ -24,11 +24,11 @@ pub struct GuardFlags {
     #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
     no_proxy: String,
 
-    /// Append audit lines to FILE, such as for `fetchgate suggest`
+    /// Append a line of JSON for each request to FILE. `fetchgate suggest` can read it
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
-    /// Print no refusals
+    /// Do not print refusals on stderr
     #[arg(long, short)]
     quiet: bool,
 

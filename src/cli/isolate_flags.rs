@@ -11,21 +11,23 @@ use crate::isolate::{Openings, Published};
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Isolation")]
 pub struct IsolateFlags {
-    /// Leave the command no other way out, and guard programs that ignore proxy variables. Needs
-    /// Linux, but not root
+    /// Cut the command off from the network except through the proxy, even if it ignores proxy
+    /// variables. Needs Linux, but not root
     #[arg(long)]
     isolate: bool,
 
-    /// Let it reach PORT on this machine's loopback, unchecked; may be repeated
+    /// Let the isolated command reach PORT on this machine's loopback, unchecked; may be repeated
     #[arg(long, value_name = "PORT", requires = "isolate", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     forward: Vec<u16>,
 
-    /// Let connections to PORT in, to its port INNER. ADDR is loopback unless given; may be repeated
+    /// Listen on PORT, and pass connections to the isolated command's port INNER. By default ADDR
+    /// is loopback and INNER is PORT; may be repeated
     #[arg(long, value_name = "[ADDR:]PORT[:INNER]", requires = "isolate")]
     publish: Vec<Published>,
 
-    /// Let it reach the Unix socket at PATH, or all those in that folder; may be repeated
+    /// Let the isolated command reach the Unix socket at PATH, or every socket in that folder; may
+    /// be repeated
     #[arg(long, value_name = "PATH", requires = "isolate")]
     socket: Vec<PathBuf>,
 }

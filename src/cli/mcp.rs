@@ -23,26 +23,32 @@ use crate::policy::{MediaType, Size};
 use crate::upstream::{Roots, mcp_client};
 
 /// Wrap an MCP server, so that the model sees short handles instead of files
+///
+/// Put `fetchgate mcp --` before the server's command in your MCP (Model Context Protocol) client's
+/// settings. A file in a tool's result is stored, and replaced by a 40-character handle. A handle
+/// in a tool call is replaced by its file.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate mcp --show 'image/*' -- npx -y @modelcontextprotocol/server-filesystem ~/Documents
+  fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem ~/Documents
+  fetchgate mcp --show 'image/*' --max-text 20KiB -- python server.py
   fetchgate mcp --guard --browse -- uvx mcp-server-fetch
-  fetchgate mcp --url https://mcp.example.com/mcp --header-env Authorization=MCP_AUTHORIZATION")]
+  fetchgate mcp --url https://example.com/mcp --header-env Authorization=AUTH")]
 pub struct Mcp {
     /// The server's command and its arguments
     #[arg(required_unless_present = "url", trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 
-    /// A Streamable HTTP server, in place of a command
+    /// Connect to the Streamable HTTP server at URL, instead of running a command
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
 
-    /// A header for --url, as "Name: value"; may be repeated
+    /// Send this header to --url, written as "Name: value"; may be repeated
     #[arg(long, value_name = "HEADER", requires = "url", conflicts_with = "command")]
     header: Vec<String>,
 
-    /// The same, with the value in an environment variable; may be repeated
+    /// Send the header NAME to --url, with the value of the environment variable VARIABLE; may be
+    /// repeated
     #[arg(long, value_name = "NAME=VARIABLE", requires = "url", conflicts_with = "command")]
     header_env: Vec<String>,
 
@@ -50,14 +56,15 @@ pub struct Mcp {
     #[arg(long, value_name = "TYPE", value_delimiter = ',')]
     show: Vec<MediaType>,
 
-    /// Shorten a longer text to its start, its end and a handle, such as 20KiB
+    /// Replace a text longer than SIZE, such as 20KiB, by its start, its end and a handle
     #[arg(long, value_name = "SIZE")]
     max_text: Option<Size>,
 
     #[command(flatten)]
     store: StoreFlags,
 
-    /// Run the server behind a private proxy, as `fetchgate run` would, with the flags below
+    /// Run the server behind a proxy of its own, as `fetchgate run` does. --no-proxy, --quiet and
+    /// the options under Policy, A2A relay and Isolation need this
     #[arg(long, conflicts_with = "url")]
     guard: bool,
 

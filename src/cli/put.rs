@@ -21,17 +21,17 @@ use crate::refusal::{Code, Refusal};
 use crate::store::Record;
 use crate::upstream::Roots;
 
-/// Store a file and print its record
+/// Store a file, and print its handle, size and digest as JSON
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate put report.pdf
-  generate | fetchgate put - --type text/csv --filename totals.csv --retention 7d")]
+  fetchgate put report.pdf --retention 7d
+  generate | fetchgate put - --type text/csv --filename totals.csv")]
 pub struct Put {
     /// The file, or - for stdin
     file: PathBuf,
 
-    /// What the file is, where its bytes do not show it
+    /// The media type, such as text/csv, for a file whose bytes do not show it
     #[arg(long = "type", value_name = "TYPE")]
     media_type: Option<MediaType>,
 

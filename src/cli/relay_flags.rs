@@ -8,12 +8,12 @@ use crate::policy::Target;
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "A2A relay")]
 pub struct RelayFlags {
-    /// Take A2A requests on PORT for the agent on AGENT_PORT, and check their files. ADDR is
-    /// loopback unless given
+    /// Listen on PORT for A2A requests from peers (other agents), check their files, and pass them
+    /// to the agent on AGENT_PORT. By default ADDR is loopback
     #[arg(long, value_name = "[ADDR:]PORT:AGENT_PORT")]
     a2a: Option<RelayFlag>,
 
-    /// How peers reach that port, for the Agent Card and for links
+    /// The URL at which peers reach the --a2a port. It goes in the Agent Card and in links to files
     #[arg(long, value_name = "URL", value_parser = parse_base_url)]
     a2a_url: Option<Target>,
 }

@@ -9,7 +9,12 @@ use super::guard::{Guard, GuardFlags};
 use super::{Done, Failure, on_runtime};
 use crate::config::Source;
 
-/// Run a command behind a private proxy that lives as long as it does
+/// Run a command behind a proxy of its own
+///
+/// The command's environment variables point it at the proxy, which stops when the command does. By
+/// default it can download files from public https hosts, and nothing else: name its model's API
+/// with --tunnel. Each refusal is printed with what would allow the request. The exit status is the
+/// command's.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

@@ -17,12 +17,16 @@ use crate::daemon::Daemon;
 use crate::observe::notice;
 use crate::proxy::{Generation, TrustFile};
 
-/// Run the daemon. SIGHUP or `reload` reloads the policy; SIGTERM drains
+/// Run the proxy as a daemon
+///
+/// It writes a line for each request to stdout, and `fetchgate env` prints the settings for its
+/// clients. SIGHUP or `fetchgate reload` reloads the policy. SIGTERM stops it once the requests in
+/// progress have ended, or the drain time is up.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   fetchgate serve
-  fetchgate serve --listen 127.0.0.1:8080 --max-redirects 3 --tunnel api.example.com
+  fetchgate serve --listen 127.0.0.1:8080 --tunnel api.example.com
   fetchgate serve --config fetchgate.toml >> audit.jsonl")]
 pub struct Serve {
     /// The address of the proxy and the API [default: 127.0.0.1:3128]

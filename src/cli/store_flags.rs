@@ -20,7 +20,7 @@ use crate::upstream::Roots;
 
 #[derive(Args)]
 pub struct StoreFlags {
-    /// Keep files in this running daemon's store, not in the configured one
+    /// Use the file store of the running daemon at URL, instead of the configured store
     #[arg(long, env = URL_VARIABLE, value_name = "URL")]
     daemon: Option<String>,
 }

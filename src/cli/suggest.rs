@@ -13,14 +13,14 @@ use super::{Done, Failure, print};
 use crate::observe::{cannot, notice};
 use traffic::Traffic;
 
-/// Read audit lines, and print a policy that allows their traffic and denies the rest
+/// Print a policy that allows the traffic in an audit log, and denies the rest
 #[derive(Args)]
 #[command(after_help = "\
 Example:
   fetchgate run --report --log audit.jsonl -- ./build.sh
   fetchgate suggest audit.jsonl > fetchgate.toml")]
 pub struct Suggest {
-    /// Audit lines in JSON [default: stdin]
+    /// Audit logs in JSON, from `run --log` or `serve` [default: stdin]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 }

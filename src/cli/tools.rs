@@ -13,7 +13,7 @@ use crate::mcp::{Folders, Toolbox};
 use crate::observe::{Audience, Observer, warning};
 use crate::upstream::Roots;
 
-/// Be an MCP server on stdio, whose tools let a model fetch, read and save files
+/// Run an MCP server on stdio, whose tools let a model fetch, read and save files
 #[derive(Args)]
 #[command(after_help = "Example:\n  fetchgate tools --max-redirects 5 --dir ~/Downloads")]
 pub struct Tools {

@@ -1,6 +1,6 @@
 //! `check`, `init`, `completions` and help, and how a bad policy file is reported.
 
-use crate::harness::Sandbox;
+use crate::harness::{Sandbox, finish};
 
 #[tokio::test]
 async fn init_prints_a_policy_that_check_accepts() {
@@ -56,15 +56,24 @@ async fn completions_cover_commands_and_flags() {
 #[tokio::test]
 async fn every_commands_help_shows_an_example_of_it() {
     let sandbox = Sandbox::new();
-    let overview = sandbox.run(&["--help"]).await.assert_exit(0).text();
-    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = listed.map_while(|line| line.split_whitespace().next());
-    let names: Vec<_> = names.filter(|name| *name != "help").collect();
-    assert!(names.contains(&"serve"), "{overview}");
-    for name in names {
-        let help = sandbox.run(&[name, "--help"]).await.assert_exit(0).text();
-        let (_, examples) = help.split_once("Example").unwrap_or_default();
-        assert!(examples.contains(&format!("fetchgate {name}")), "{help}");
+    for name in listed_commands(&sandbox).await {
+        let help = help(&sandbox, &[&name, "--help"], 100).await;
+        assert!(examples_in(&help).contains(&format!("fetchgate {name}")), "{help}");
+    }
+}
+
+#[tokio::test]
+async fn help_fits_a_narrow_terminal_and_no_example_is_broken_at_80_columns() {
+    let sandbox = Sandbox::new();
+    let names = listed_commands(&sandbox).await;
+    for command in names.iter().map(|name| vec![name.as_str()]).chain([vec![]]) {
+        for flag in ["-h", "--help"] {
+            let args = [&command[..], &[flag]].concat();
+            let narrow = help(&sandbox, &args, 60).await;
+            assert!(narrow.lines().all(|line| line.chars().count() <= 60), "{narrow}");
+            let (usual, wide) = (help(&sandbox, &args, 80).await, help(&sandbox, &args, 100).await);
+            assert_eq!(examples_in(&usual), examples_in(&wide));
+        }
     }
 }
 
@@ -79,4 +88,26 @@ async fn check_warns_of_a_rule_that_can_never_match_and_still_passes() {
     checked
         .assert_exit(0)
         .assert_says("warning: the rule \"rule 2\" can never match: \"all\" comes first");
+}
+
+async fn help(sandbox: &Sandbox, args: &[&str], columns: usize) -> String {
+    let mut command = sandbox.command(args);
+    // Help shows this variable's value, which is a path of any length.
+    command.env_remove("FETCHGATE_STATE_DIR").env("COLUMNS", columns.to_string());
+    finish(&mut command).await.assert_exit(0).text()
+}
+
+async fn listed_commands(sandbox: &Sandbox) -> Vec<String> {
+    let overview = help(sandbox, &["--help"], 100).await;
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
+    // A description that was wrapped goes on in a line that is indented further.
+    let first_lines = listed.filter(|line| !line.starts_with("   "));
+    let names = first_lines.map_while(|line| line.split_whitespace().next());
+    let names: Vec<_> = names.filter(|name| *name != "help").map(str::to_owned).collect();
+    assert!(names.iter().any(|name| name == "completions"), "{overview}");
+    names
+}
+
+fn examples_in(help: &str) -> &str {
+    help.split_once("\nExample").unwrap_or_else(|| panic!("no example in {help}")).1
 }
