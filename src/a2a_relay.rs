@@ -1,4 +1,5 @@
-//! The listener in front of an A2A agent. It faces strangers, and is neither a proxy nor the API.
+//! The listener in front of an A2A agent. Anyone may reach it, so it is neither a proxy nor the
+//! API.
 //!
 //! A request's files are checked before the agent is called, and those in its answer are given
 //! digests and links. Everything else passes as it is.
@@ -28,16 +29,16 @@ use crate::store::Links;
 use agent::Agent;
 use call::Call;
 
-/// `objection` is a reason to refuse every request on the connection.
+/// `over_limit` is the refusal for a connection that is over its listener's limit.
 pub async fn answer(
     request: Request<Upload>,
-    peer: IpAddr,
-    objection: Option<Refusal>,
+    remote_ip: IpAddr,
+    over_limit: Option<Refusal>,
     generation: &Generation,
     audit: &Audit,
 ) -> Result<Reply, Refusal> {
     let (gateway, uri) = (&generation.gateway, request.uri());
-    if objection.is_none()
+    if over_limit.is_none()
         && Links::is_asked_for(gateway.config(), uri.path(), uri.query().unwrap_or_default())
     {
         return answer_link(request, gateway, audit).await;
@@ -48,14 +49,14 @@ pub async fn answer(
         if let Some(url) = gateway.config().relay_url() {
             audit.route(&Target::within(url.origin, &head.uri)?);
         }
-        objection.map_or(Ok(()), Err)?;
-        let role = Role::Stranger { is_about_webhooks: call.is_about_webhooks };
+        over_limit.map_or(Ok(()), Err)?;
+        let role = Role::PeerRequest { is_about_webhooks: call.is_about_webhooks };
         let operation = gateway.begin_relayed(role, audit.clone())?;
         let Some((relayed, size)) = admit(&head, body, &operation, &mut call).await? else {
             return Ok(Response::new(Payload::EMPTY));
         };
         let agent = Agent::of(generation, operation, audit)?;
-        Ok::<_, Rejection>(agent.call(head, peer, relayed, size, &call).await?)
+        Ok::<_, Rejection>(agent.call(head, remote_ip, relayed, size, &call).await?)
     };
     Ok(relay.await.unwrap_or_else(|rejection| refuse::reply(&call, &rejection, audit)))
 }

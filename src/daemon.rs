@@ -26,7 +26,7 @@ use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
 use crate::store::Store;
 use crate::upstream::{Roots, agent_client};
 use listener::{ConnectionLimit, Listeners};
-use peers::Door;
+use peers::PeerListener;
 
 pub struct Daemon {
     source: Source,
@@ -120,12 +120,14 @@ impl Daemon {
     }
 
     fn accept_on(&self, listeners: Listeners) -> io::Result<()> {
-        for (door, listener) in [(Door::Links, listeners.links), (Door::A2a, listeners.a2a)] {
+        for (kind, listener) in
+            [(PeerListener::Links, listeners.links), (PeerListener::A2a, listeners.a2a)]
+        {
             if let Some(listener) = listener {
-                self.accept_peers(door, listener);
+                self.accept_peers(kind, listener);
             }
         }
-        let (proxy, agents) = (self.proxy.clone(), self.agents());
+        let (proxy, agents) = (self.proxy.clone(), self.agent_limit());
         if let Some(listener) = listeners.transparent {
             let proxy = proxy.clone();
             agents.clone().accept(listener, move |socket| proxy.clone().serve_transparent(socket));
@@ -138,7 +140,7 @@ impl Daemon {
     }
 
     /// The limit on all connections from agents.
-    fn agents(&self) -> ConnectionLimit {
+    fn agent_limit(&self) -> ConnectionLimit {
         let current = self.current.subscribe();
         ConnectionLimit {
             server: self.server.clone(),

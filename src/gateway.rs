@@ -77,10 +77,11 @@ pub enum Role {
     /// A program that called the API.
     #[default]
     Api,
-    /// Whoever reached the A2A relay. The flag is for a request whose path is a webhook's.
-    Stranger { is_about_webhooks: bool },
-    /// A peer that the agent called.
-    Peer(Origin),
+    /// A peer's request to the A2A relay, which anyone may send. The flag is set if its path is one
+    /// of those that configure push notifications.
+    PeerRequest { is_about_webhooks: bool },
+    /// The answer of a peer that the agent called.
+    PeerAnswer(Origin),
     /// The agent itself, whose own files the policy has no say in.
     Agent,
 }
@@ -93,7 +94,7 @@ pub struct Operation {
     audit: Audit,
     /// Its time limits count from here.
     started: Instant,
-    /// Of the spool, a stranger gets only a share.
+    /// A peer's request gets only a share of the spool.
     spool: Spool,
     /// For the files that it stores.
     options: StoreOptions,
@@ -130,7 +131,7 @@ impl Gateway {
     pub fn begin(&self, caller: Caller, audit: Audit) -> Result<Operation, Refusal> {
         let options = self.store.options(caller.client.as_deref(), caller.retention)?;
         let spool = match caller.role {
-            Role::Stranger { .. } => self.fetcher.spool.parked(),
+            Role::PeerRequest { .. } => self.fetcher.spool.parked(),
             _ => self.fetcher.spool.clone(),
         };
         let (gateway, started, files_size) = (self.clone(), Instant::now(), Arc::default());
@@ -181,8 +182,8 @@ impl Gateway {
 impl Role {
     fn sender(&self) -> String {
         match self {
-            Self::Peer(origin) => origin.to_string(),
-            Self::Stranger { .. } => "relay".to_owned(),
+            Self::PeerAnswer(origin) => origin.to_string(),
+            Self::PeerRequest { .. } => "relay".to_owned(),
             Self::Api | Self::Agent => String::new(),
         }
     }

@@ -45,25 +45,27 @@ impl<'a> Agent<'a> {
         Ok(Self { client, origin: &relay.agent, config, operation, audit })
     }
 
-    /// `peer_size` is the size of the body as the peer sent it.
+    /// `received_size` is the size of the body as the peer sent it.
     pub async fn call(
         self,
         head: Parts,
-        peer: IpAddr,
+        remote_ip: IpAddr,
         body: Relayed,
-        peer_size: usize,
+        received_size: usize,
         call: &Call,
     ) -> Result<Reply, Refusal> {
         let Parts { method, uri, mut headers, .. } = head;
-        prepare(&mut headers, peer);
+        prepare(&mut headers, remote_ip);
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
         let request = self.client.request(method.clone(), format!("{}{path}", self.origin));
         let (request, size) = match body {
-            Relayed::Same(body) => (request.headers(headers).body(body), peer_size as u64),
+            Relayed::Same(body) => (request.headers(headers).body(body), received_size as u64),
             rewritten => {
                 let output = rewritten.describe(&mut headers);
                 let size = output.len();
-                if call.dialect == Dialect::V03 && size > SDK_LIMIT && peer_size as u64 <= SDK_LIMIT
+                if call.dialect == Dialect::V03
+                    && size > SDK_LIMIT
+                    && received_size as u64 <= SDK_LIMIT
                 {
                     headers.remove(CONTENT_LENGTH);
                 }
@@ -75,7 +77,7 @@ impl<'a> Agent<'a> {
                 )
             }
         };
-        let has_grown = size > peer_size as u64;
+        let has_grown = size > received_size as u64;
         let failure = match timeout(self.idle_timeout(), request.send()).await {
             Ok(Ok(answer)) if answer.status() == StatusCode::PAYLOAD_TOO_LARGE => {
                 too_large(size, has_grown)
@@ -189,14 +191,14 @@ impl<'a> Agent<'a> {
     }
 }
 
-fn prepare(head: &mut HeaderMap, peer: IpAddr) {
+fn prepare(head: &mut HeaderMap, remote_ip: IpAddr) {
     let host = head.get(HOST).cloned();
     headers::strip_hop_and(head, |name| name == EXPECT || name == "trailer");
     head.extend(host.map(|host| (HOST, host)));
     head.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     // To the agent, every caller would otherwise seem to be on its own machine.
-    let peer = peer.to_canonical().to_string();
-    let chain: Vec<_> = headers::words(head, &FORWARDED_FOR).chain([&*peer]).collect();
+    let remote_ip = remote_ip.to_canonical().to_string();
+    let chain: Vec<_> = headers::words(head, &FORWARDED_FOR).chain([&*remote_ip]).collect();
     if let Ok(chain) = HeaderValue::try_from(chain.join(", ")) {
         head.insert(&FORWARDED_FOR, chain);
     }

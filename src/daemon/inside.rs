@@ -20,7 +20,7 @@ impl Daemon {
             let (proxy, observer) = (self.proxy.clone(), observer.clone());
             let is_forwarded = sandbox.openings.forwarded.contains(&address.port());
             let token = client.map(|client| client.token.clone());
-            self.agents().accept(listener, move |socket| {
+            self.agent_limit().accept(listener, move |socket| {
                 let (proxy, observer) = (proxy.clone(), observer.clone());
                 match socket.wire().sink().local_addr().unwrap_or(address) {
                     to if to == own => proxy.serve(socket).boxed(),
@@ -31,10 +31,10 @@ impl Daemon {
                 }
             });
         }
-        let strangers = self.strangers(Holder::of("published"));
+        let limit = self.public_limit(Holder::of("published"));
         for &Published { mut listen, inner } in &sandbox.openings.published {
             let (sandbox, observer) = (sandbox.clone(), observer.clone());
-            strangers.clone().accept(bind(&mut listen)?, move |socket| {
+            limit.clone().accept(bind(&mut listen)?, move |socket| {
                 let (sandbox, observer) = (sandbox.clone(), observer.clone());
                 async move { sandbox.let_in(socket, inner, &observer).await }
             });

@@ -24,21 +24,21 @@ use crate::upstream::crypto;
 type Current = watch::Receiver<Arc<Generation>>;
 
 #[derive(Clone, Copy, Hash)]
-pub enum Door {
+pub enum PeerListener {
     Links,
     A2a,
 }
 
 impl Daemon {
-    pub(super) fn accept_peers(&self, door: Door, listener: TcpListener) {
-        let (limit, current) = (self.strangers(Holder::of(door)), self.current.subscribe());
+    pub(super) fn accept_peers(&self, kind: PeerListener, listener: TcpListener) {
+        let (limit, current) = (self.public_limit(Holder::of(kind)), self.current.subscribe());
         let server = limit.server.clone();
-        limit.accept(listener, move |socket| serve(door, socket, server.clone(), current.clone()));
+        limit.accept(listener, move |socket| serve(kind, socket, server.clone(), current.clone()));
     }
 
     /// A limit of its own, for a listener that anyone may reach.
-    pub(super) fn strangers(&self, holder: Holder) -> ConnectionLimit {
-        let agents = self.agents();
+    pub(super) fn public_limit(&self, holder: Holder) -> ConnectionLimit {
+        let agents = self.agent_limit();
         ConnectionLimit {
             server: Server { faces_peers: true, ..agents.server },
             open: Default::default(),
@@ -49,27 +49,29 @@ impl Daemon {
     }
 }
 
-async fn serve(door: Door, socket: Socket, server: Server, current: Current) {
-    let tls = match door {
-        Door::Links => current.borrow().links_tls.clone(),
-        Door::A2a => current.borrow().a2a_tls.clone(),
+async fn serve(kind: PeerListener, socket: Socket, server: Server, current: Current) {
+    let tls = match kind {
+        PeerListener::Links => current.borrow().links_tls.clone(),
+        PeerListener::A2a => current.borrow().a2a_tls.clone(),
     };
-    let (activity, objection, peer) = (socket.activity(), socket.objection(), socket.peer());
+    let (activity, over_limit, remote_ip) = (socket.activity(), socket.objection(), socket.peer());
     let handler = move |request, audit| {
-        let (generation, objection) = (current.borrow().clone(), objection.clone());
+        let (generation, over_limit) = (current.borrow().clone(), over_limit.clone());
         async move {
-            match (door, objection) {
-                (Door::A2a, objection) => {
-                    a2a_relay::answer(request, peer, objection, &generation, &audit).await
+            match (kind, over_limit) {
+                (PeerListener::A2a, over_limit) => {
+                    a2a_relay::answer(request, remote_ip, over_limit, &generation, &audit).await
                 }
-                (Door::Links, Some(refusal)) => Err(refusal.hint("Try again shortly.")),
-                (Door::Links, None) => answer_link(request, &generation.gateway, &audit).await,
+                (PeerListener::Links, Some(refusal)) => Err(refusal.hint("Try again shortly.")),
+                (PeerListener::Links, None) => {
+                    answer_link(request, &generation.gateway, &audit).await
+                }
             }
         }
     };
     let Some(tls) = tls else { return server.serve_plain(socket, handler).await };
     let handshake =
-        server.budget.pool.offload(Holder::of(door), TlsAcceptor::from(tls).accept(socket));
+        server.budget.pool.offload(Holder::of(kind), TlsAcceptor::from(tls).accept(socket));
     match timeout(Server::HEAD_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into())) {
         Ok(stream) => server.serve(stream, activity, false, handler).await,
         Err(error) => debug!(%error, "TLS with a peer failed"),

@@ -6,8 +6,8 @@ use crate::a2a::{Content, Document, parse_strictly, webhook_urls};
 use crate::budget::Meter;
 use crate::json::{Node, quote};
 
-/// A stranger's request. However a parser treats repeated keys and their case, it must find no
-/// file and no webhook that we did not.
+/// A peer's request. However a parser treats repeated keys and their case, it must find no file and
+/// no webhook that we did not.
 pub fn readings(input: &[u8]) {
     let Ok(accepted) = parse_strictly(input, &mut Meter::unlimited()) else { return };
     let Some(root) = accepted else {

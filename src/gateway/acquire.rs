@@ -193,7 +193,7 @@ impl Operation {
         target: Target,
         expect: Expectation,
     ) -> Result<(Verified, Option<String>), Refusal> {
-        let is_parked = matches!(self.caller.role, Role::Stranger { .. });
+        let is_parked = matches!(self.caller.role, Role::PeerRequest { .. });
         let ordered = || self.budget().memory(Category::OrderedTransfer, Holder::NONE);
         let _share =
             if is_parked { Some(ordered().wait(BULK_COST, self.deadline()).await?) } else { None };

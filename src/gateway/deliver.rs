@@ -66,7 +66,7 @@ impl Operation {
             (Role::Api, _) => File::Stored(batch.put(new, filename).await?),
             _ if deliver == Deliver::Inline => File::New(new),
             // The agent may poll, and get the same part each time.
-            (Role::Peer(_), _) => File::Stored(self.store_once(new, filename).await?),
+            (Role::PeerAnswer(_), _) => File::Stored(self.store_once(new, filename).await?),
             _ => File::Stored(batch.put(new, filename).await?),
         };
         Ok(Acquired { file: kept, ..file })
@@ -78,7 +78,7 @@ impl Operation {
         part: &Part<'_>,
         document: &Document<'_>,
     ) -> Result<Option<SharedFile>, Refusal> {
-        let (Role::Peer(peer), Some((url, _))) = (&self.caller.role, remote_url(part)) else {
+        let (Role::PeerAnswer(peer), Some((url, _))) = (&self.caller.role, remote_url(part)) else {
             return Ok(None);
         };
         let expect = self.declared(part)?.expect;

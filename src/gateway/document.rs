@@ -75,11 +75,12 @@ impl Operation {
         held.load(&memory, deadline).await
     }
 
-    /// Strangers' documents queue apart from the agent's, and all sizes together.
+    /// Peers' requests wait in one queue, apart from the agent's documents. Small ones do not
+    /// queue.
     fn document_memory(&self, size: u64) -> Share {
         let holder = match (Holder::for_document(size), &self.caller.role) {
-            (holder, Role::Stranger { .. }) if holder != Holder::NONE => {
-                Holder::of("strangers' documents")
+            (holder, Role::PeerRequest { .. }) if holder != Holder::NONE => {
+                Holder::of("peers' requests")
             }
             (holder, _) => holder,
         };

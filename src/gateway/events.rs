@@ -35,7 +35,7 @@ impl Operation {
     }
 
     async fn relay_event(self, raw: Bytes) -> Result<Blocks, Refusal> {
-        let is_from_peer = matches!(self.caller.role, Role::Peer(_));
+        let is_from_peer = matches!(self.caller.role, Role::PeerAnswer(_));
         let mut meter = self.meter();
         let (event, _meter) = self
             .work_on(raw.clone(), async |_, raw| {

@@ -50,11 +50,11 @@ impl Relayed {
 }
 
 impl Operation {
-    /// A stranger's request or a peer's answer, with no file in it that has not been checked.
+    /// A peer's request or answer, with every file in it checked.
     pub async fn receive_relayed(&self, body: Bytes) -> Result<Relayed, Rejection> {
         self.work_on(body, async |this, body| {
             let mut meter = this.meter();
-            let is_answer = matches!(this.caller.role, Role::Peer(_));
+            let is_answer = matches!(this.caller.role, Role::PeerAnswer(_));
             let blame = |refusal: Refusal| match refusal.code {
                 Code::InvalidRequest if is_answer => {
                     let message =

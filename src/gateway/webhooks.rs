@@ -30,13 +30,15 @@ use crate::upstream::{Outgoing, timed_out};
 pub const WEBHOOK_ROUTE: &str = "/v1/webhook";
 
 impl Operation {
-    /// Vets each webhook in a stranger's request, and gives the edits that put our URLs in their place.
+    /// Vets each webhook in a peer's request, and gives the edits that put our URLs in their place.
     pub(super) async fn take_over_webhooks(
         &self,
         root: Node<'_>,
         meter: &mut Meter,
     ) -> Result<Vec<(Range<usize>, Output)>, Rejection> {
-        let Role::Stranger { is_about_webhooks } = self.caller.role else { return Ok(Vec::new()) };
+        let Role::PeerRequest { is_about_webhooks } = self.caller.role else {
+            return Ok(Vec::new());
+        };
         let urls = webhook_urls(root, is_about_webhooks, meter)?;
         if urls.len() > MAX_WEBHOOKS {
             let message = format!("the request has over {MAX_WEBHOOKS} webhooks");

@@ -46,7 +46,8 @@ impl RefusalNotices {
         }
     }
 
-    /// A peer decides how often this happens, and must not be able to flood the terminal.
+    /// Prints each code at most once in [`BETWEEN_WARNINGS`], so that whoever causes these cannot
+    /// flood the terminal.
     pub fn print_now_and_then(&mut self, refusal: &Refusal) {
         let code = refusal.code.as_str();
         if self.warned.get(code).is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {

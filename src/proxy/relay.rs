@@ -32,7 +32,7 @@ impl Proxy {
         gateway: &Gateway,
     ) -> Result<Reply, Refusal> {
         let Exchange { target, client, decision, audit, .. } = &exchange;
-        let role = || Role::Peer(target.origin.clone());
+        let role = || Role::PeerAnswer(target.origin.clone());
         let of_peer = || gateway.begin_as(client.map(str::to_owned), role(), audit.clone());
         let of_peer = (decision.action == Action::A2a).then(of_peer).transpose()?;
         // Nothing in a WebSocket would be checked.

@@ -139,8 +139,8 @@ impl BlobReader {
         if size == self.size { Ok(blocks) } else { Err(self.wrong_size()) }
     }
 
-    /// Memory to read `length` bytes, and `extra`. Each blob is a holder of its own, so that a peer
-    /// who stalls many reads of one link does not hold up the readers of other files.
+    /// Memory to read `length` bytes, and `extra`. Each blob is a holder of its own, so that many
+    /// stalled reads of one file do not hold up the readers of other files.
     async fn claim(&self, length: u64, extra: usize) -> Result<Claim, Refusal> {
         self.backend.claim(Holder::of(&self.path), self.backend.read_cost(length) + extra).await
     }

@@ -85,12 +85,12 @@ impl Request {
         Self::new("CONNECT", &authority).header("Host", authority)
     }
 
-    fn encode(&self, is_absolute: bool, peer: SocketAddr) -> Vec<u8> {
+    fn encode(&self, is_absolute: bool, server: SocketAddr) -> Vec<u8> {
         let (authority, path) = self.split();
         let target = if is_absolute { &self.url } else { path };
         let mut head = format!("{} {target} {}\r\n", self.method, self.version);
         if !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("host")) {
-            let host = if authority.is_empty() { &peer.to_string() } else { authority };
+            let host = if authority.is_empty() { &server.to_string() } else { authority };
             head += &format!("Host: {host}\r\n");
         }
         for (name, value) in &self.headers {
@@ -106,23 +106,23 @@ impl Request {
 /// One connection, good for as many requests as the other side allows.
 pub struct Connection {
     pub stream: Stream,
-    peer: SocketAddr,
+    server: SocketAddr,
     /// Until a CONNECT succeeds or TLS starts, URLs are sent in absolute form.
     is_to_proxy: bool,
     unread: Body,
 }
 
 impl Connection {
-    pub async fn open(peer: SocketAddr) -> Self {
-        Self::try_open(peer).await.unwrap()
+    pub async fn open(server: SocketAddr) -> Self {
+        Self::try_open(server).await.unwrap()
     }
 
     #[expect(clippy::disallowed_methods, reason = "a listener that the test started")]
-    pub async fn try_open(peer: SocketAddr) -> io::Result<Self> {
-        assert!(peer.ip().is_loopback(), "tests stay on loopback");
-        let socket = TcpStream::connect(peer).await?;
+    pub async fn try_open(server: SocketAddr) -> io::Result<Self> {
+        assert!(server.ip().is_loopback(), "tests stay on loopback");
+        let socket = TcpStream::connect(server).await?;
         socket.set_nodelay(true)?;
-        Ok(Self { stream: stream(socket), peer, is_to_proxy: true, unread: Body::Remaining(0) })
+        Ok(Self { stream: stream(socket), server, is_to_proxy: true, unread: Body::Remaining(0) })
     }
 
     pub async fn start_tls(self, name: &str, config: Arc<ClientConfig>) -> io::Result<Self> {
@@ -152,7 +152,7 @@ impl Connection {
     }
 
     pub async fn write_request(&mut self, request: &Request) -> io::Result<()> {
-        self.write(request.encode(self.is_to_proxy, self.peer)).await
+        self.write(request.encode(self.is_to_proxy, self.server)).await
     }
 
     pub async fn write(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {

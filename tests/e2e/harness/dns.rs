@@ -51,12 +51,12 @@ impl Dns {
         let served = zone.clone();
         let task = tokio::spawn(async move {
             let mut query = [0; 1500];
-            while let Ok((length, peer)) = socket.recv_from(&mut query).await {
+            while let Ok((length, sender)) = socket.recv_from(&mut query).await {
                 let Some((response, delay)) = served.respond(&query[..length]) else { continue };
                 let socket = socket.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(delay).await;
-                    socket.send_to(&response, peer).await
+                    socket.send_to(&response, sender).await
                 });
             }
         });

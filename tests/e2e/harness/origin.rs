@@ -153,15 +153,15 @@ impl OriginSetup {
         let shared = Arc::new((self, handler, journals));
         let task = tokio::spawn(async move {
             let mut tasks = JoinSet::new();
-            while let Ok((socket, peer)) = listener.accept().await {
+            while let Ok((socket, client)) = listener.accept().await {
                 let shared = shared.clone();
                 tasks.spawn(async move {
                     let (setup, handler, (connections, closed, server_names)) = &*shared;
-                    connections.push(peer);
+                    connections.push(client);
                     if let Ok(stream) = setup.handshake(socket, server_names).await {
                         handler(stream).await;
                     }
-                    closed.push(peer);
+                    closed.push(client);
                 });
             }
         });
