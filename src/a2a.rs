@@ -18,7 +18,7 @@ mod strict;
 mod webhook;
 
 pub use assembly::Assembly;
-pub use card::{behind, find_card, rewrite_card};
+pub use card::{find_card, relayed_url, rewrite_card};
 pub use chunks::Chunking;
 pub use data::decode_data_url;
 pub use dialect::Dialect;

@@ -27,7 +27,7 @@ use crate::proxy::Generation;
 use crate::refusal::{Code, Refusal};
 use crate::store::Links;
 use agent::Agent;
-use call::Call;
+use call::CallSummary;
 
 /// `over_limit` is the refusal for a connection that is over its listener's limit.
 pub async fn answer(
@@ -44,7 +44,7 @@ pub async fn answer(
         return answer_link(request, gateway, audit).await;
     }
     let (head, body) = request.into_parts();
-    let mut call = Call::from_head(&head);
+    let mut call = CallSummary::from_head(&head);
     let relay = async {
         if let Some(url) = gateway.config().relay_url() {
             audit.route(&Target::within(url.origin, &head.uri)?);
@@ -66,7 +66,7 @@ async fn admit(
     head: &Parts,
     body: Upload,
     operation: &Operation,
-    call: &mut Call,
+    call: &mut CallSummary,
 ) -> Result<Option<(Relayed, usize)>, Rejection> {
     if head.method == Method::CONNECT || head.uri.authority().is_some() {
         return Err(Refusal::new(Code::MethodNotAllowed, "this is an A2A agent, not a proxy")

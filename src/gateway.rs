@@ -36,7 +36,7 @@ use crate::refusal::Refusal;
 use crate::store::{Batch, Store, StoreOptions};
 pub use client::GatewayClient;
 pub use expand::unknown_handle;
-pub use files::{Link, NewFile};
+pub use files::{FileStream, Link};
 pub use ingest::{IngestOptions, Ingested};
 pub use relayed::Relayed;
 pub use remote::Remote;

@@ -6,8 +6,8 @@ mod calls;
 mod frame;
 mod http;
 mod inbox;
+mod outline;
 mod schema;
-mod skeleton;
 mod tools;
 
 use std::io;
@@ -31,8 +31,8 @@ use frame::Broken;
 #[cfg(any(test, fuzzing))]
 pub use frame::Frame;
 pub use inbox::Inbox;
-use schema::Tools;
-pub use skeleton::Skeleton;
+pub use outline::Outline;
+use schema::ToolSchemas;
 pub use tools::{Folders, Toolbox, WORKER_COMMAND, work};
 
 pub struct Relay {
@@ -45,7 +45,7 @@ pub struct Relay {
     /// How long a message may wait for memory.
     timeout: Duration,
     calls: Calls,
-    tools: Tools,
+    tools: ToolSchemas,
     client: Arc<Mutex<BufWriter<tokio::io::Stdout>>>,
 }
 
@@ -56,7 +56,7 @@ pub enum Transport {
 }
 
 /// A message for the server.
-struct Outgoing {
+struct ToServer {
     /// As the client wrote it.
     original: Bytes,
     /// With its handles expanded.
@@ -88,7 +88,7 @@ impl Relay {
             budget,
             timeout,
             calls: Calls::default(),
-            tools: Tools::default(),
+            tools: ToolSchemas::default(),
             client,
         })
     }
@@ -102,11 +102,11 @@ impl Relay {
                     let work = async move { relay.relay_request(message).await };
                     self.budget.pool.offload_if_large(size, work).await;
                 }
-                Err(Broken { skeleton, why, .. }) => {
+                Err(Broken { outline, why, .. }) => {
                     let error = Fault::Unreadable(format!("the client's message {why}"))
-                        .to_error(skeleton.id().unwrap_or("null"));
+                        .to_error(outline.id().unwrap_or("null"));
                     // An answer to the server's request is owed to the server.
-                    match skeleton.id().filter(|_| !skeleton.is_request()) {
+                    match outline.id().filter(|_| !outline.is_request()) {
                         Some(_) => self.send_server(error.into()).await,
                         None => self.send_client(vec![error.into()]).await,
                     }
@@ -146,7 +146,7 @@ impl Relay {
         let requests = batch(root(&original));
         let keys: Vec<_> = requests.filter_map(|request| self.calls.note(request)).collect();
         match arguments::expand(&original, self).await {
-            Ok(pieces) => self.send_server(Outgoing { original, pieces }).await,
+            Ok(pieces) => self.send_server(ToServer { original, pieces }).await,
             Err(refusal) => {
                 self.close(&keys, &not_called(&refusal)).await;
                 // An answer to the server's question is owed to the server.
@@ -181,16 +181,16 @@ impl Relay {
         self.budget.pool.offload_if_large(size, work).await;
     }
 
-    async fn take_broken(self: &Arc<Self>, Broken { skeleton, why, is_stray }: Broken) {
+    async fn take_broken(self: &Arc<Self>, Broken { outline, why, is_stray }: Broken) {
         let why = format!("the MCP server's message {why}");
         notice(&why);
-        match skeleton.id() {
+        match outline.id() {
             _ if is_stray => {}
-            Some(id) if skeleton.is_request() => {
+            Some(id) if outline.is_request() => {
                 self.send_server(Fault::Unreadable(why).to_error(id).into()).await
             }
             Some(id) => self.close(&[calls::key(id)], &Fault::Tool(why)).await,
-            None if skeleton.is_request() => {}
+            None if outline.is_request() => {}
             // It may have been the answer to any call, so those who wait get some time.
             None => {
                 for (key, grace) in self.calls.suspect() {
@@ -235,7 +235,9 @@ impl Relay {
         let result = || answer.get("result").into_iter();
         match (call.method.as_str(), &self.server) {
             ("tools/list", _) => result().for_each(|result| self.tools.learn(result)),
-            ("initialize", Transport::Http(endpoint)) => result().for_each(|it| endpoint.agree(it)),
+            ("initialize", Transport::Http(endpoint)) => {
+                result().for_each(|it| endpoint.note_version(it))
+            }
             _ => {}
         }
     }
@@ -284,7 +286,7 @@ impl Relay {
         _ = tokio::spawn(async move { write_line(&mut *client, &pieces).await }).await;
     }
 
-    async fn send_server(self: &Arc<Self>, message: Outgoing) {
+    async fn send_server(self: &Arc<Self>, message: ToServer) {
         let stdin = match &self.server {
             Transport::Http(endpoint) => return endpoint.send(self, message).await,
             Transport::Child(stdin) => stdin,
@@ -300,14 +302,14 @@ impl Relay {
     }
 }
 
-impl Outgoing {
+impl ToServer {
     /// The calls that it makes.
     fn keys(&self) -> Vec<String> {
         batch(root(&self.original)).filter_map(calls::request_key).collect()
     }
 }
 
-impl<T: Into<Bytes>> From<T> for Outgoing {
+impl<T: Into<Bytes>> From<T> for ToServer {
     fn from(message: T) -> Self {
         let original: Bytes = message.into();
         Self { pieces: vec![original.clone()], original }

@@ -13,13 +13,13 @@ pub struct Assembly {
     bytes: Held,
     /// The Python SDK encodes `fileWithBytes` twice. So in that dialect the bytes are also decoded
     /// again, for as long as they allow it, and the end decides which of the two is the file.
-    unwrapped: Option<Unwrapped>,
+    decoded_twice: Option<DecodedTwice>,
     largest_chunk: u64,
     /// `None` where only `max_size` applies.
     max_inline: Option<Size>,
 }
 
-struct Unwrapped {
+struct DecodedTwice {
     bytes: Held,
     hasher: Sha256,
     head: Vec<u8>,
@@ -28,13 +28,13 @@ struct Unwrapped {
 
 impl Assembly {
     pub fn new(dialect: Dialect, max_inline: Option<Size>, spool: &Spool) -> Self {
-        let unwrapped = (dialect == Dialect::V03Rest).then(|| Unwrapped {
+        let decoded_twice = (dialect == Dialect::V03Rest).then(|| DecodedTwice {
             bytes: spool.hold(),
             hasher: Sha256::new(),
             head: Vec::new(),
             largest_chunk: 0,
         });
-        Self { bytes: spool.hold(), unwrapped, largest_chunk: 0, max_inline }
+        Self { bytes: spool.hold(), decoded_twice, largest_chunk: 0, max_inline }
     }
 
     pub async fn push(&mut self, string: Node<'_>, checks: &Checks) -> Result<(), Refusal> {
@@ -49,7 +49,7 @@ impl Assembly {
         let size = base64.size();
         self.largest_chunk = self.largest_chunk.max(size);
         // The least that it can turn out to be.
-        let (least, before) = match &self.unwrapped {
+        let (least, before) = match &self.decoded_twice {
             Some(inner) => ((size / 4 * 3).saturating_sub(2), inner.bytes.len()),
             None => (size, self.bytes.len()),
         };
@@ -60,12 +60,12 @@ impl Assembly {
         for block in base64.blocks() {
             let block = block?;
             self.bytes.push(&block).await?;
-            if self.unwrapped.is_some() {
-                self.unwrap(again.push(&block)).await?;
+            if self.decoded_twice.is_some() {
+                self.push_decoded_twice(again.push(&block)).await?;
             }
         }
-        self.unwrap(again.finish()).await?;
-        if let Some(inner) = &mut self.unwrapped {
+        self.push_decoded_twice(again.finish()).await?;
+        if let Some(inner) = &mut self.decoded_twice {
             inner.largest_chunk = inner.largest_chunk.max(inner.bytes.len() - before);
         }
         Ok(())
@@ -73,16 +73,16 @@ impl Assembly {
 
     /// Gets ready to wait for the next chunk, and returns the memory that it still takes.
     pub async fn park(&mut self) -> Result<usize, Refusal> {
-        let unwrapped = match &mut self.unwrapped {
+        let decoded_twice = match &mut self.decoded_twice {
             Some(inner) => inner.bytes.park().await? + inner.head.capacity(),
             None => 0,
         };
-        Ok(self.bytes.park().await? + unwrapped)
+        Ok(self.bytes.park().await? + decoded_twice)
     }
 
-    async fn unwrap(&mut self, block: Result<Vec<u8>, Refusal>) -> Result<(), Refusal> {
-        let (Some(inner), Ok(block)) = (&mut self.unwrapped, block) else {
-            self.unwrapped = None;
+    async fn push_decoded_twice(&mut self, block: Result<Vec<u8>, Refusal>) -> Result<(), Refusal> {
+        let (Some(inner), Ok(block)) = (&mut self.decoded_twice, block) else {
+            self.decoded_twice = None;
             return Ok(());
         };
         inner.hasher.update(&block);
@@ -93,7 +93,7 @@ impl Assembly {
     /// Whether the bytes so far are the whole file, as far as `expect` can tell.
     pub async fn is_complete(&self, expect: &Expectation) -> Result<bool, Refusal> {
         if expect.proves_length()
-            && self.unwrapped.as_ref().is_some_and(|inner| inner.is_proved_by(expect))
+            && self.decoded_twice.as_ref().is_some_and(|inner| inner.is_proved_by(expect))
         {
             return Ok(true);
         }
@@ -110,14 +110,14 @@ impl Assembly {
 
     /// Whether the bytes may be the file's base64, and `expect` does not settle it.
     pub fn is_ambiguous(&self, expect: &Expectation) -> bool {
-        let is_open = |inner: &Unwrapped| inner.bytes.len() > 0 && !inner.is_proved_by(expect);
-        !expect.proves_length() && self.unwrapped.as_ref().is_some_and(is_open)
+        let is_open = |inner: &DecodedTwice| inner.bytes.len() > 0 && !inner.is_proved_by(expect);
+        !expect.proves_length() && self.decoded_twice.as_ref().is_some_and(is_open)
     }
 
     /// The file, and whether it had been encoded twice.
     pub async fn finish(self, checks: Checks) -> Result<(Verified, bool), Refusal> {
         let (bytes, largest_chunk, is_twice) =
-            match self.unwrapped.filter(|inner| inner.is_proved_by(&checks.expect)) {
+            match self.decoded_twice.filter(|inner| inner.is_proved_by(&checks.expect)) {
                 Some(inner) => (inner.bytes, inner.largest_chunk, true),
                 None => (self.bytes, self.largest_chunk, false),
             };
@@ -126,7 +126,7 @@ impl Assembly {
     }
 }
 
-impl Unwrapped {
+impl DecodedTwice {
     /// A file may really be base64 text, so the strongest thing that was declared has to agree.
     fn is_proved_by(&self, expect: &Expectation) -> bool {
         match (expect.sha256, expect.size, &expect.media_type) {

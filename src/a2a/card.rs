@@ -17,7 +17,7 @@ pub fn rewrite_card(card: Node, base: &str, limits: &str) -> Option<String> {
     let (mut new, mut usable, mut old_origins) = (Object::like(card), Vec::new(), Vec::new());
     let mut relocate = |interface: Node| {
         let url = interface.get_str("url").unwrap_or_default();
-        let moved = (!is_grpc(interface)).then(|| behind(base, &url));
+        let moved = (!is_grpc(interface)).then(|| relayed_url(base, &url));
         if moved.as_deref() != Some(&url) {
             old_origins.push(split_origin(&url).0.to_owned());
         }
@@ -46,7 +46,7 @@ pub fn rewrite_card(card: Node, base: &str, limits: &str) -> Option<String> {
     for name in ["iconUrl", "icon_url", "documentationUrl", "documentation_url"] {
         let is_agents = |url: &str| old_origins.iter().any(|origin| origin == split_origin(url).0);
         if let Some(url) = card.get_str(name).filter(|url| is_agents(url)) {
-            new = new.with_str(name, behind(base, &url));
+            new = new.with_str(name, relayed_url(base, &url));
         }
     }
     if old_origins.is_empty()
@@ -75,7 +75,7 @@ fn with_extension<'a>(card: Node<'a>, limits: &str) -> Object<'a> {
 }
 
 /// The relay's URL for one of the agent's own.
-pub fn behind(base: &str, url: &str) -> String {
+pub fn relayed_url(base: &str, url: &str) -> String {
     let (prefix, path) = (split_origin(base).1, split_origin(url).1);
     // An agent that was told its public URL has the prefix already.
     let rest =
@@ -130,7 +130,7 @@ mod tests {
             ("https://a.test/bill", "https://a.test/bill/rpc", "https://a.test/bill/rpc"),
             ("https://a.test", "/rpc", "https://a.test/rpc"),
         ] {
-            assert_eq!(behind(base, url), expected);
+            assert_eq!(relayed_url(base, url), expected);
         }
     }
 

@@ -118,7 +118,7 @@ impl<'a> Part<'a> {
     }
 
     /// For a file that has no name, since some frameworks drop a part without one.
-    pub fn made_up_filename(&self, media_type: &MediaType) -> String {
+    pub fn fallback_filename(&self, media_type: &MediaType) -> String {
         let from_url =
             self.filename_in_url().filter(|name| name.contains('.') && !name.contains(['/', '\\']));
         from_url.unwrap_or_else(|| match media_type.as_str().split_once('/') {
@@ -136,7 +136,7 @@ impl<'a> Part<'a> {
     }
 
     /// Whether it is in a task's history or artifacts, or in a list of tasks.
-    pub fn is_on_record(&self) -> bool {
+    pub fn is_in_task_record(&self) -> bool {
         self.pointer
             .split('/')
             .any(|key| matches!(key, "history" | "timeline" | "artifacts" | "tasks"))

@@ -11,8 +11,8 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use hyper::body::Frame;
 use tokio::time::timeout;
 
-use super::call::Call;
-use crate::a2a::{Dialect, behind};
+use super::call::CallSummary;
+use crate::a2a::{Dialect, relayed_url};
 use crate::config::{Config, HumanDuration};
 use crate::gateway::{Operation, Relayed, Role};
 use crate::http::{Blocks, Payload, Reply, headers};
@@ -52,7 +52,7 @@ impl<'a> Agent<'a> {
         remote_ip: IpAddr,
         body: Relayed,
         received_size: usize,
-        call: &Call,
+        call: &CallSummary,
     ) -> Result<Reply, Refusal> {
         let Parts { method, uri, mut headers, .. } = head;
         prepare(&mut headers, remote_ip);
@@ -162,7 +162,8 @@ impl<'a> Agent<'a> {
                 && (to.host == self.origin.host || to.host.is_loopback());
             // The agent sees the peer's Host, but not whether it used TLS.
             (is_agents || to.is_named_by(&base.origin.authority().to_string())).then_some(())?;
-            HeaderValue::try_from(behind(base.to_string().trim_end_matches('/'), location)).ok()
+            HeaderValue::try_from(relayed_url(base.to_string().trim_end_matches('/'), location))
+                .ok()
         };
         if let Some(location) = moved() {
             head.insert(LOCATION, location);

@@ -9,7 +9,7 @@ use crate::a2a::{Dialect, MAX_ID, is_about_webhooks};
 use crate::json::Node;
 
 #[derive(Clone)]
-pub struct Call {
+pub struct CallSummary {
     /// As JSON. `None` for the REST binding.
     pub rpc_id: Option<String>,
     pub dialect: Dialect,
@@ -22,7 +22,7 @@ pub struct Call {
     sends_message: bool,
 }
 
-impl Call {
+impl CallSummary {
     pub fn from_head(head: &Parts) -> Self {
         let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let path = path.trim_end_matches('/');

@@ -4,7 +4,7 @@ use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
 
-use super::call::Call;
+use super::call::CallSummary;
 use crate::a2a::{Dialect, Rejection};
 use crate::http::{Payload, Reply, write_event};
 use crate::json::Object;
@@ -18,7 +18,7 @@ struct Kind {
     class: &'static str,
 }
 
-pub fn reply(call: &Call, rejection: &Rejection, audit: &Audit) -> Reply {
+pub fn reply(call: &CallSummary, rejection: &Rejection, audit: &Audit) -> Reply {
     let code = rejection.refusal.code;
     audit.end(Err(&rejection.refusal));
     let (status, body, is_error) = match &call.rpc_id {
@@ -52,7 +52,7 @@ pub fn reply(call: &Call, rejection: &Rejection, audit: &Audit) -> Reply {
 }
 
 /// The agent never hears of this task. Its id is the request's, and so finds the audit line.
-fn failed_task(call: &Call, rejection: &Rejection, id: &str) -> String {
+fn failed_task(call: &CallSummary, rejection: &Rejection, id: &str) -> String {
     let context_id = call.context_id.as_deref().unwrap_or(id);
     // fasta2a takes the methods of 0.3 with the parts of 1.0.
     let has_new_part = rejection.dialect == Some(Dialect::V1) && !rejection.is_webhook;
@@ -68,7 +68,7 @@ fn failed_task(call: &Call, rejection: &Rejection, id: &str) -> String {
     .to_string()
 }
 
-fn rpc_error(id: &str, call: &Call, rejection: &Rejection) -> String {
+fn rpc_error(id: &str, call: &CallSummary, rejection: &Rejection) -> String {
     let (Kind { number, reason, .. }, _) = kind(rejection);
     let number =
         if number == INVALID_REQUEST.number && !call.is_json { PARSE_ERROR } else { number };

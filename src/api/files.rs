@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::Context;
 use super::answer::{self};
 use crate::config::Config;
-use crate::gateway::{NewFile, Operation};
+use crate::gateway::{FileStream, Operation};
 use crate::http::{Payload, Reply, Upload, WantedRange, describe_part};
 use crate::json::to_json;
 use crate::observe::{Audit, is_unprintable};
@@ -49,8 +49,8 @@ pub fn new_file(
     body: Upload,
     expect: Expectation,
     config: &Config,
-) -> NewFile {
-    NewFile {
+) -> FileStream {
+    FileStream {
         length: body.length(),
         content: body.into_blocks(&config.policy.fallback().settings),
         label: Label::from_headers(headers),

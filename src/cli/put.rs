@@ -14,7 +14,7 @@ use super::store_flags::StoreFlags;
 use super::{Done, Failure, print};
 use crate::budget::Budget;
 use crate::config::{HumanDuration, Source};
-use crate::gateway::NewFile;
+use crate::gateway::FileStream;
 use crate::observe::cannot;
 use crate::policy::{Expectation, Label, MediaType};
 use crate::refusal::{Code, Refusal};
@@ -71,7 +71,7 @@ impl Put {
             _ = failure.send(error);
             Refusal::new(Code::InvalidRequest, "the file cannot be read")
         });
-        let file = NewFile {
+        let file = FileStream {
             content: content.boxed(),
             length: None,
             label: Label::parse(self.media_type.unwrap_or(MediaType::GENERIC).as_str()),

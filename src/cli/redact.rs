@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use super::{Done, Failure};
 use crate::config::Source;
 use crate::json::Node;
-use crate::mcp::Skeleton;
+use crate::mcp::Outline;
 use crate::observe::notice;
 use crate::redact::redact;
 
@@ -16,7 +16,7 @@ pub fn run(source: &Source) -> Result<Done, Failure> {
     let config = source.load()?;
     let limit = config.limits.json_body;
     let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
-    let (mut document, mut outline) = (Vec::new(), Skeleton::default());
+    let (mut document, mut outline) = (Vec::new(), Outline::default());
     let (mut first_line, mut status) = (1, 0);
     for line in 1u64.. {
         let start = document.len();
@@ -50,7 +50,7 @@ pub fn run(source: &Source) -> Result<Done, Failure> {
         if is_end {
             break;
         }
-        (document, outline, first_line) = (Vec::new(), Skeleton::default(), line + 1);
+        (document, outline, first_line) = (Vec::new(), Outline::default(), line + 1);
     }
     Ok(Done { status, observer: None })
 }

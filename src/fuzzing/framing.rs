@@ -9,7 +9,7 @@ use super::{assert_json, tree_of};
 use crate::budget::Budget;
 use crate::http::{EventReader, write_event};
 use crate::json::{Node, quote};
-use crate::mcp::{Frame, Inbox, Skeleton};
+use crate::mcp::{Frame, Inbox, Outline};
 use crate::policy::Size;
 
 /// What an MCP server sends, read both as lines and as server-sent events.
@@ -57,8 +57,8 @@ impl From<Frame> for Seen {
         match frame {
             Frame::Whole(bytes) => Self::Whole(bytes.to_vec()),
             Frame::Dropped(broken) => Self::Outline {
-                id: broken.skeleton.id().map(str::to_owned),
-                is_request: broken.skeleton.is_request(),
+                id: broken.outline.id().map(str::to_owned),
+                is_request: broken.outline.is_request(),
             },
         }
     }
@@ -80,7 +80,7 @@ fn outline_agrees(message: Node) {
             .map(|(key, value)| format!("{}:{}", quote(&key.as_str().unwrap()), value.text()));
         let compact = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
         let text = if message.text().len() < 256 { message.text() } else { &compact };
-        let outline = Skeleton::of(text.as_bytes());
+        let outline = Outline::of(text.as_bytes());
         assert_eq!(outline.id(), message.get("id").map(Node::text));
         assert_eq!(outline.is_request(), message.get("method").is_some());
         assert!(!outline.is_open());

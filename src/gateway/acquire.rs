@@ -204,9 +204,9 @@ impl Operation {
             authorization: self.caller.authorization.clone(),
             ..FetchRequest::get(target, expect)
         };
-        let mut arriving = self.arriving();
+        let mut reserved = self.reserve_size();
         let progress =
-            |size: u64, length: Option<u64>| arriving.reach(size.max(length.unwrap_or_default()));
+            |size: u64, length: Option<u64>| reserved.grow_to(size.max(length.unwrap_or_default()));
         self.gateway.fetcher.download(request, self.audit.part(Method::GET), progress).await
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{Method, Uri};
 
 use super::{
-    Caller, EXPAND_ROUTE, Gateway, Link, NewFile, Operation, Remote, STOW_ROUTE, StowOptions,
+    Caller, EXPAND_ROUTE, FileStream, Gateway, Link, Operation, Remote, STOW_ROUTE, StowOptions,
 };
 use crate::file::Verified;
 use crate::json::to_json;
@@ -32,25 +32,25 @@ impl GatewayClient {
     /// The new file's record, as a line of JSON.
     pub async fn put(
         &self,
-        file: NewFile,
+        file: FileStream,
         filename: Option<String>,
         retention: Option<Duration>,
     ) -> Result<Bytes, Refusal> {
         match self.begin(retention)? {
-            Place::Here(operation) => {
+            Executor::Local(operation) => {
                 let record = operation.put(file, filename).await?;
                 Ok((to_json(&record.describe(&operation.config().listen, None)) + "\n").into())
             }
-            Place::Daemon(daemon) => daemon.put(file, filename, retention).await,
+            Executor::Daemon(daemon) => daemon.put(file, filename, retention).await,
         }
     }
 
     /// A stored file, with the digest on its record as the expectation.
-    pub async fn read(&self, id: FileId) -> Result<NewFile, Refusal> {
+    pub async fn read(&self, id: FileId) -> Result<FileStream, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => {
+            Executor::Local(operation) => {
                 let record = operation.find(id).await?;
-                Ok(NewFile {
+                Ok(FileStream {
                     content: operation
                         .read(&record, 0..record.size, Expectation::default())
                         .await?,
@@ -59,7 +59,7 @@ impl GatewayClient {
                     expect: Expectation { sha256: Some(record.sha256), ..Expectation::default() },
                 })
             }
-            Place::Daemon(daemon) => daemon.read(id).await,
+            Executor::Daemon(daemon) => daemon.read(id).await,
         }
     }
 
@@ -67,27 +67,27 @@ impl GatewayClient {
     pub async fn keep(&self, file: Verified, filename: Option<String>) -> Result<FileId, Refusal> {
         let filename = filename.filter(|name| name.len() <= Record::MAX_FILENAME);
         match self.begin(None)? {
-            Place::Here(operation) => Ok(operation.put_verified(file, filename).await?.id),
-            Place::Daemon(daemon) => daemon.keep(file, filename).await,
+            Executor::Local(operation) => Ok(operation.put_verified(file, filename).await?.id),
+            Executor::Daemon(daemon) => daemon.keep(file, filename).await,
         }
     }
 
     pub async fn link(&self, id: FileId) -> Result<Link, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => operation.link(id).await,
-            Place::Daemon(daemon) => daemon.link(id).await,
+            Executor::Local(operation) => operation.link(id).await,
+            Executor::Daemon(daemon) => daemon.link(id).await,
         }
     }
 
     /// The message in pieces, with handles in place of its files.
     pub async fn stow(&self, message: Bytes, options: StowOptions) -> Result<Vec<Bytes>, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => {
+            Executor::Local(operation) => {
                 let (output, records) = operation.stow(message, options).await?;
                 records.iter().for_each(|record| log_swap(&operation, STOW_ROUTE, record));
                 operation.load(output).await
             }
-            Place::Daemon(daemon) => Ok(vec![daemon.stow(message, options).await?]),
+            Executor::Daemon(daemon) => Ok(vec![daemon.stow(message, options).await?]),
         }
     }
 
@@ -95,25 +95,25 @@ impl GatewayClient {
     /// piece is sent on, since half a line cannot be taken back.
     pub async fn expand(&self, arguments: Bytes) -> Result<Vec<Bytes>, Refusal> {
         match self.begin(None)? {
-            Place::Here(operation) => {
+            Executor::Local(operation) => {
                 let (output, records) = operation.expand(arguments).await?;
                 records.iter().for_each(|record| log_swap(&operation, EXPAND_ROUTE, record));
                 operation.load(output).await
             }
-            Place::Daemon(daemon) => Ok(vec![daemon.expand(arguments).await?]),
+            Executor::Daemon(daemon) => Ok(vec![daemon.expand(arguments).await?]),
         }
     }
 
-    fn begin(&self, retention: Option<Duration>) -> Result<Place<'_>, Refusal> {
+    fn begin(&self, retention: Option<Duration>) -> Result<Executor<'_>, Refusal> {
         match self {
             Self::Local { gateway, client, observer } => {
                 // A command reports its own result. Only its swaps get audit lines.
                 let audit = Audit::begin(observer, Method::POST);
                 audit.skip();
                 let caller = Caller { client: client.clone(), retention, ..Caller::default() };
-                Ok(Place::Here(Box::new(gateway.begin(caller, audit)?)))
+                Ok(Executor::Local(Box::new(gateway.begin(caller, audit)?)))
             }
-            Self::Daemon(daemon) => Ok(Place::Daemon(daemon)),
+            Self::Daemon(daemon) => Ok(Executor::Daemon(daemon)),
         }
     }
 }
@@ -129,7 +129,7 @@ fn log_swap(operation: &Operation, route: &'static str, record: &Record) {
     audit.end_download(Ok(record.size));
 }
 
-enum Place<'a> {
-    Here(Box<Operation>),
+enum Executor<'a> {
+    Local(Box<Operation>),
     Daemon(&'a Remote),
 }

@@ -54,7 +54,7 @@ impl Operation {
         batch: &Batch,
     ) -> Result<Acquired, Refusal> {
         if self.caller.role != Role::Api && file.filename.is_none() {
-            file.filename = Some(part.made_up_filename(&file.facts().content_type.media_type));
+            file.filename = Some(part.fallback_filename(&file.facts().content_type.media_type));
         }
         let File::New(new) = file.file else { return Ok(file) };
         self.count_bytes(new.facts().size)?;

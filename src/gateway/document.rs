@@ -17,7 +17,7 @@ use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, Output, Record};
 
 /// Bytes that count towards `bytes_per_document` until this is dropped.
-pub(super) struct Arriving<'a> {
+pub(super) struct SizeReservation<'a> {
     operation: &'a Operation,
     size: u64,
 }
@@ -130,8 +130,8 @@ impl Operation {
         batch.put(file, filename).await
     }
 
-    pub(super) fn arriving(&self) -> Arriving<'_> {
-        Arriving { operation: self, size: 0 }
+    pub(super) fn reserve_size(&self) -> SizeReservation<'_> {
+        SizeReservation { operation: self, size: 0 }
     }
 
     pub(super) fn count_bytes(&self, more: u64) -> Result<(), Refusal> {
@@ -149,16 +149,16 @@ impl Operation {
     }
 }
 
-impl Arriving<'_> {
+impl SizeReservation<'_> {
     /// Notes that the file has at least `size` bytes.
-    pub fn reach(&mut self, size: u64) -> Result<(), Refusal> {
+    pub fn grow_to(&mut self, size: u64) -> Result<(), Refusal> {
         self.operation.count_bytes(size.saturating_sub(self.size))?;
         self.size = self.size.max(size);
         Ok(())
     }
 }
 
-impl Drop for Arriving<'_> {
+impl Drop for SizeReservation<'_> {
     fn drop(&mut self) {
         self.operation.files_size.fetch_sub(self.size, Ordering::Relaxed);
     }

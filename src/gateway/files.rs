@@ -15,7 +15,7 @@ use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Links, Record};
 
 /// A file on its way in, and what its sender says about it.
-pub struct NewFile {
+pub struct FileStream {
     pub content: Blocks,
     /// Where it is known before the bytes are.
     pub length: Option<u64>,
@@ -32,7 +32,7 @@ pub struct Link {
 }
 
 impl Operation {
-    pub async fn put(&self, file: NewFile, filename: Option<String>) -> Result<Record, Refusal> {
+    pub async fn put(&self, file: FileStream, filename: Option<String>) -> Result<Record, Refusal> {
         let filename = Record::check_filename(filename)?;
         self.put_verified(self.receive(file, self.spool()).await?, filename).await
     }
@@ -98,7 +98,11 @@ impl Operation {
         blocks.try_for_each(async |_| Ok(())).await
     }
 
-    pub(super) async fn receive(&self, file: NewFile, spool: &Spool) -> Result<Verified, Refusal> {
+    pub(super) async fn receive(
+        &self,
+        file: FileStream,
+        spool: &Spool,
+    ) -> Result<Verified, Refusal> {
         let checks = Checks { label: file.label, expect: file.expect, ..self.checks() };
         file.length.map_or(Ok(()), |length| checks.length(length))?;
         let file = Intake::new(checks, spool).take_all(file.content).await?;

@@ -118,7 +118,7 @@ impl Operation {
             None => (body, document),
         };
         self.check_count(document.parts.len())?;
-        let mut edits = self.take_over_webhooks(document.root, &mut meter).await?;
+        let mut edits = self.replace_webhooks(document.root, &mut meter).await?;
         let outcomes = self.check_parts(&document, files, options, batch).await?;
 
         let (mut files, mut rejections) = (Vec::new(), Vec::new());

@@ -42,7 +42,7 @@ impl Operation {
             };
             match check.await {
                 Ok(file) => checked.extend(file.map(|file| (part, file))),
-                Err(refusal) if part.is_on_record() && is_gone(&refusal) => {
+                Err(refusal) if part.is_in_task_record() && is_gone(&refusal) => {
                     edits.push((part.node.range_in(document.root), gone(part, refusal)));
                 }
                 Err(refusal) => return Err(part.blame(refusal)),

@@ -123,7 +123,7 @@ impl Operation {
             let new = rewrite_card(card, base.to_string().trim_end_matches('/'), &limits);
             return Ok(Vec::from_iter(new.map(|new| (card.range_in(root), new.into()))));
         }
-        let mut edits = self.give_back_webhooks(root, meter).await?;
+        let mut edits = self.restore_webhooks(root, meter).await?;
         edits.extend(self.hide_local_urls(root, meter)?);
         let document = self.read_document(root, meter)?;
         for part in document.whole_files() {
@@ -181,7 +181,7 @@ impl Operation {
         let (facts, is_stored) = (file.facts(), matches!(file.file, File::Stored(_)));
         if send == Outbound::Link && self.needs_link(&file) {
             file.filename
-                .get_or_insert_with(|| part.made_up_filename(&facts.content_type.media_type));
+                .get_or_insert_with(|| part.fallback_filename(&facts.content_type.media_type));
             let links = Links::on_relay(self.config(), self.store()).await;
             match async { Ok::<_, Refusal>((links?, self.record_of(file).await?)) }.await {
                 Ok((links, record)) => {

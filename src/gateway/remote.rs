@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
-use super::{EXPAND_ROUTE, Link, NewFile, STOW_ROUTE, StowOptions};
+use super::{EXPAND_ROUTE, FileStream, Link, STOW_ROUTE, StowOptions};
 use crate::budget::{Budget, Buffer, Category, Holder, Meter};
 use crate::config::{Config, HumanDuration};
 use crate::file::Verified;
@@ -52,7 +52,7 @@ impl Remote {
 
     pub(super) async fn put(
         &self,
-        file: NewFile,
+        file: FileStream,
         filename: Option<String>,
         retention: Option<Duration>,
     ) -> Result<Bytes, Refusal> {
@@ -68,12 +68,12 @@ impl Remote {
         self.send(request).await?.bytes().await.map_err(|error| self.unavailable(&error))
     }
 
-    pub(super) async fn read(&self, id: FileId) -> Result<NewFile, Refusal> {
+    pub(super) async fn read(&self, id: FileId) -> Result<FileStream, Refusal> {
         let response = self.send(self.request(Method::GET, &format!("/v1/files/{id}"))).await?;
         let field = response.headers().get("repr-digest").and_then(|field| field.to_str().ok());
         let sha256 = field.and_then(|field| Digest::in_field(field).next()?.ok());
         let daemon = self.clone();
-        Ok(NewFile {
+        Ok(FileStream {
             length: response.content_length(),
             label: Label::from_headers(response.headers()),
             expect: Expectation { sha256, ..Expectation::default() },
@@ -94,7 +94,11 @@ impl Remote {
         let (length, label) = (Some(file.facts().size), file.facts().content_type.clone());
         let content = file.into_content().into_blocks();
         let record = self
-            .put(NewFile { content, length, label, expect: Expectation::default() }, filename, None)
+            .put(
+                FileStream { content, length, label, expect: Expectation::default() },
+                filename,
+                None,
+            )
             .await?;
         self.parse(&record).map(|Stored { id }| id)
     }

@@ -242,7 +242,7 @@ impl Stowing<'_> {
         original: Option<Digest>,
     ) -> Result<Record, Refusal> {
         self.operation.count_bytes(file.facts().size)?;
-        let record = self.meter.pause(self.batch.put_taken(file, spelling)).await?;
+        let record = self.meter.pause(self.batch.put_with_spelling(file, spelling)).await?;
         self.stored.push((record.clone(), original));
         Ok(record)
     }

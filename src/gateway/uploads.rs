@@ -7,7 +7,7 @@ use http::Method;
 use serde::Deserialize;
 
 use super::publish::EXPIRES_AT;
-use super::{NewFile, Operation};
+use super::{FileStream, Operation};
 use crate::a2a::{Dialect, stamped};
 use crate::file::Checks;
 use crate::json::{Object, read_as};
@@ -89,7 +89,7 @@ impl Operation {
 
     /// For an `id` from [`Self::verify_link`]. The file has to be as it was offered, and
     /// also as the peer says it is.
-    pub async fn upload(&self, id: FileId, mut file: NewFile) -> Result<Record, Refusal> {
+    pub async fn upload(&self, id: FileId, mut file: FileStream) -> Result<Record, Refusal> {
         let _permit = self.gateway.uploads.enter(id)?;
         let slot = self.store().find_slot(id).await?;
         let stated = std::mem::replace(&mut file.expect, slot.expect.clone());

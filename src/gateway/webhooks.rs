@@ -31,7 +31,7 @@ pub const WEBHOOK_ROUTE: &str = "/v1/webhook";
 
 impl Operation {
     /// Vets each webhook in a peer's request, and gives the edits that put our URLs in their place.
-    pub(super) async fn take_over_webhooks(
+    pub(super) async fn replace_webhooks(
         &self,
         root: Node<'_>,
         meter: &mut Meter,
@@ -65,7 +65,7 @@ impl Operation {
     }
 
     /// The edits that show a peer its own URLs again.
-    pub(super) async fn give_back_webhooks(
+    pub(super) async fn restore_webhooks(
         &self,
         root: Node<'_>,
         meter: &mut Meter,

@@ -14,7 +14,7 @@ pub struct Typed<'a> {
 /// An object that a client would display. With a handle in it, it would be a broken picture.
 pub struct Block {
     range: Range<usize>,
-    slot: Slot,
+    placement: Placement,
     /// What its `type` promises that its media type starts with. `None` if clients know no such block.
     family: Option<&'static str>,
     /// The object that has the bytes and their `mimeType`.
@@ -22,7 +22,7 @@ pub struct Block {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Slot {
+enum Placement {
     /// In a tool's `content`.
     List,
     /// A prompt's message holds just one block.
@@ -43,16 +43,16 @@ impl<'a> Typed<'a> {
             _ => (object.get("uri").map(|_| object)?, "blob", Some("")),
         };
         let string = holder.get(key).filter(|string| !string.content().is_empty())?;
-        let slot = match (path, kind) {
-            ([.., key, Step::Item], Some(_)) if key.is("content") => Some(Slot::List),
-            ([.., key], Some(_)) if key.is("content") => Some(Slot::Single),
-            ([.., key, Step::Item], None) if key.is("contents") => Some(Slot::Resource),
+        let placement = match (path, kind) {
+            ([.., key, Step::Item], Some(_)) if key.is("content") => Some(Placement::List),
+            ([.., key], Some(_)) if key.is("content") => Some(Placement::Single),
+            ([.., key, Step::Item], None) if key.is("contents") => Some(Placement::Resource),
             _ => None,
         };
         let (range, label) = (object.range_in(root), label_of(holder));
-        let block = slot.filter(|_| is_protocol).map(|slot| Block {
+        let block = placement.filter(|_| is_protocol).map(|placement| Block {
             range,
-            slot,
+            placement,
             family,
             holder: holder.range_in(root),
         });
@@ -72,10 +72,10 @@ impl Block {
             ["annotations", "_meta"].into_iter().filter_map(|name| Some((name, object.get(name)?)));
         let first =
             members.fold(text_block(handle), |block, (name, value)| block.with(name, value.text()));
-        let blocks = match self.slot {
-            Slot::List => format!("{first},{}", self.caption(root, caption)),
-            Slot::Single => first.to_string(),
-            Slot::Resource => return None,
+        let blocks = match self.placement {
+            Placement::List => format!("{first},{}", self.caption(root, caption)),
+            Placement::Single => first.to_string(),
+            Placement::Resource => return None,
         };
         Some((self.range.clone(), blocks))
     }
@@ -96,10 +96,12 @@ impl Block {
                 None => (last..last, format!(",\"mimeType\":{true_type}")),
             },
         );
-        let more = match self.slot {
-            Slot::List => Some(format!(",{},{}", text_block(handle), self.caption(root, caption))),
-            Slot::Single => None,
-            Slot::Resource => {
+        let more = match self.placement {
+            Placement::List => {
+                Some(format!(",{},{}", text_block(handle), self.caption(root, caption)))
+            }
+            Placement::Single => None,
+            Placement::Resource => {
                 let entry = Object::default().with_some("uri", holder.get_str("uri"));
                 let entry = entry.with_str("mimeType", "text/plain");
                 Some(format!(",{}", entry.with_str("text", format!("{handle}\n{caption}"))))

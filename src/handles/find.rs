@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::block::{Block, Typed};
 use super::likeness::{self, Likeness};
-use super::nested::lifter;
+use super::nested::range_mapper;
 use super::position::position_of;
 use super::{SHORTEST_LIMIT, WholeReference, Written, inside};
 use crate::budget::Meter;
@@ -242,10 +242,10 @@ impl Finder<'_> {
             }
             _ => (self.in_text(&text)?, 0),
         };
-        let mut lift = lifter(string, root);
+        let mut to_root = range_mapper(string, root);
         for place in &mut places {
             let range = offset + place.range.start..offset + place.range.end;
-            (place.position, place.range) = (position_of(range.clone(), &text), lift(range));
+            (place.position, place.range) = (position_of(range.clone(), &text), to_root(range));
             place.is_in_text = true;
         }
         self.meter.free(copied);
@@ -323,7 +323,7 @@ fn after_header(string: Node, root: Node) -> Option<(Range<usize>, Option<Label>
     let start = string.prefix(HEADER);
     let header = DataUrlHeader::parse_base64(&start);
     let skip = header.as_ref().map_or(0, |header| header.text.len());
-    let range = lifter(string, root)(skip..skip).start..string.content_in(root).end;
+    let range = range_mapper(string, root)(skip..skip).start..string.content_in(root).end;
     let label = header.map(|header| Label::parse(header.stated_type()));
     WholeReference::parse(&start).is_none().then_some((range, label))
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::json::Node;
 
 /// Turns ranges in the text of `string` into ranges in `root`, which holds it. They must come in order.
-pub fn lifter(string: Node, root: Node) -> impl FnMut(Range<usize>) -> Range<usize> {
+pub fn range_mapper(string: Node, root: Node) -> impl FnMut(Range<usize>) -> Range<usize> {
     let mut pieces = string.pieces().peekable();
     // Where the next piece starts, in the text and as written.
     let (mut read, mut written) = (0, string.content_in(root).start);

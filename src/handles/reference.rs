@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::nested::lifter;
+use super::nested::range_mapper;
 use super::position::position_of;
 use super::shorten::{gap_around, is_in_damaged_note};
 use super::written::is_symbol;
@@ -41,11 +41,12 @@ impl Reference {
         root.try_walk(&mut |_, node| {
             if may_hold_handle(node.content()) {
                 meter.allocate(node.text().len())?;
-                let (text, mut lift) = (node.as_str().unwrap_or_default(), lifter(node, root));
+                let (text, mut to_root) =
+                    (node.as_str().unwrap_or_default(), range_mapper(node, root));
                 let string = WholeReference::parse(&text).map(|_| node.range_in(root));
                 for found in Self::in_text(&text, string) {
                     let found = meter.count_edit().and(found)?;
-                    references.push(Self { range: lift(found.range.clone()), ..found });
+                    references.push(Self { range: to_root(found.range.clone()), ..found });
                 }
                 meter.free(node.text().len());
             }

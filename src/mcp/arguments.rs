@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::schema::{self, Tools};
+use super::schema::{self, ToolSchemas};
 use super::{Relay, batch, root};
 use crate::budget::{Category, Holder};
 use crate::handles::{WholeReference, may_hold_handle};
@@ -33,7 +33,7 @@ pub async fn expand(message: &Bytes, relay: &Relay) -> Result<Vec<Bytes>, Refusa
 }
 
 /// The values that may hold a handle, each with its [`as_urls`].
-fn inputs<'a>(message: Node<'a>, tools: &Tools) -> Vec<(Node<'a>, Vec<Edit>)> {
+fn inputs<'a>(message: Node<'a>, tools: &ToolSchemas) -> Vec<(Node<'a>, Vec<Edit>)> {
     let params = message.get("params");
     let call =
         params.filter(|_| message.get("method").is_some_and(|method| method.is("tools/call")));

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use memchr::{memchr2_iter, memmem};
 
-use super::Skeleton;
+use super::Outline;
 use crate::budget::Buffer;
 use crate::json::Node;
 
@@ -14,7 +14,7 @@ pub enum Frame {
 
 /// What is known of a message that cannot be relayed.
 pub struct Broken {
-    pub skeleton: Skeleton,
+    pub outline: Outline,
     /// Completes "the message …".
     pub why: String,
     /// It was not meant as a message. Clients pass over such lines.
@@ -25,7 +25,7 @@ impl Frame {
     pub fn push(&mut self, bytes: &[u8]) {
         match self {
             Self::Whole(held) => held.push(bytes),
-            Self::Dropped(broken) => broken.skeleton.feed(bytes),
+            Self::Dropped(broken) => broken.outline.feed(bytes),
         }
     }
 
@@ -45,7 +45,7 @@ impl Frame {
     pub fn drop_bytes(self, why: String) -> Self {
         match self {
             Self::Whole(held) => {
-                Self::Dropped(Broken { skeleton: Skeleton::of(&held), why, is_stray: false })
+                Self::Dropped(Broken { outline: Outline::of(&held), why, is_stray: false })
             }
             dropped => dropped,
         }
@@ -65,7 +65,7 @@ impl Frame {
             let why = format!("is not JSON-RPC{cause}: {}", excerpt(&bytes));
             let is_message = bytes.trim_ascii_start().starts_with(b"{")
                 && memmem::find(&bytes, b"\"jsonrpc\"").is_some();
-            return Err(Broken { skeleton: Skeleton::of(&bytes), why, is_stray: !is_message });
+            return Err(Broken { outline: Outline::of(&bytes), why, is_stray: !is_message });
         };
         let start = root.text().as_ptr().addr() - bytes.as_ptr().addr();
         let range = start..start + root.text().len();
@@ -100,8 +100,8 @@ mod tests {
             let (held, rest) = message.split_at(size);
             let mut frame = Frame::Whole(held.into()).drop_bytes(String::new());
             rest.chunks(size).for_each(|piece| frame.push(piece));
-            let skeleton = frame.parse().err().map(|broken| broken.skeleton);
-            assert_eq!(skeleton.as_ref().and_then(Skeleton::id), Some(r#""a,\"b""#));
+            let outline = frame.parse().err().map(|broken| broken.outline);
+            assert_eq!(outline.as_ref().and_then(Outline::id), Some(r#""a,\"b""#));
         }
     }
 }

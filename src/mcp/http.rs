@@ -16,7 +16,7 @@ use reqwest::{Body, RequestBuilder};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::{self, Fault};
-use super::{Outgoing, Relay, not_called, root};
+use super::{Relay, ToServer, not_called, root};
 use crate::budget::{Category, Claim, Holder};
 use crate::http::EventReader;
 use crate::json::{Node, Object};
@@ -51,13 +51,13 @@ impl Endpoint {
     pub(super) fn send(
         self: &Arc<Self>,
         relay: &Arc<Relay>,
-        message: Outgoing,
+        message: ToServer,
     ) -> BoxFuture<'static, ()> {
         Box::pin(Session { endpoint: self.clone(), relay: relay.clone() }.send(message))
     }
 
     /// Notes the result of `initialize`.
-    pub(super) fn agree(&self, result: Node) {
+    pub(super) fn note_version(&self, result: Node) {
         lock(&self.session).extend(version(result));
     }
 
@@ -80,7 +80,7 @@ impl Endpoint {
 }
 
 impl Session {
-    async fn send(self, message: Outgoing) {
+    async fn send(self, message: ToServer) {
         let keys = message.keys();
         if keys.is_empty() {
             return self.notify(message).await;
@@ -106,7 +106,7 @@ impl Session {
     }
 
     /// Sends a notification, or an answer to the server's request.
-    async fn notify(self, message: Outgoing) {
+    async fn notify(self, message: ToServer) {
         let session = self.endpoint.session();
         if session.is_empty() && calls::cancelled_key(root(&message.original)).is_some() {
             return;
@@ -121,13 +121,13 @@ impl Session {
     }
 
     /// Sends a call, relays what comes back, and answers it itself if the server does not.
-    async fn call(self, message: Outgoing, keys: Vec<String>, _memory: Claim) {
+    async fn call(self, message: ToServer, keys: Vec<String>, _memory: Claim) {
         let failure = self.exchange(message, &keys).await.err().unwrap_or(HttpError::Unanswered);
         self.relay.close(&keys, &Fault::from(failure)).await;
     }
 
-    async fn exchange(&self, message: Outgoing, keys: &[String]) -> Result<(), HttpError> {
-        let mut answer = self.post_mending(&message).await?;
+    async fn exchange(&self, message: ToServer, keys: &[String]) -> Result<(), HttpError> {
+        let mut answer = self.post_with_recovery(&message).await?;
         if is_method(&message, "initialize") {
             lock(&self.endpoint.session).extend(answer.session());
         }
@@ -160,7 +160,7 @@ impl Session {
             pause(events).await;
             tries += 1;
             match self.reopen(events, session).await {
-                Err(failure) if failure.may_pass() && tries < MAX_TRIES => {}
+                Err(failure) if failure.is_transient() && tries < MAX_TRIES => {}
                 answer => return answer,
             }
         }
@@ -168,7 +168,7 @@ impl Session {
 
     /// Puts right two refusals that our client cannot, since it speaks stdio: a lost session, and
     /// headers that do not match the body. Both say that the call was not run, so it is safe to send again.
-    async fn post_mending(&self, message: &Outgoing) -> Result<Answer, HttpError> {
+    async fn post_with_recovery(&self, message: &ToServer) -> Result<Answer, HttpError> {
         let session = self.endpoint.session();
         match self.post(message, &session).await {
             Err(HttpError::Refused(StatusCode::NOT_FOUND, _)) if session.contains_key(SESSION) => {
@@ -240,7 +240,7 @@ impl Session {
                     Ok(mut stream) => {
                         _ = self.relay_events(&mut stream, &mut events, || false).await
                     }
-                    Err(failure) if failure.may_pass() => {}
+                    Err(failure) if failure.is_transient() => {}
                     // A server need not offer one.
                     Err(_) => return,
                 }
@@ -266,7 +266,7 @@ impl Session {
         }
     }
 
-    async fn post(&self, message: &Outgoing, session: &HeaderMap) -> Result<Answer, HttpError> {
+    async fn post(&self, message: &ToServer, session: &HeaderMap) -> Result<Answer, HttpError> {
         let pieces = message.pieces.clone().into_iter().map(Ok::<_, Infallible>);
         let request = self
             .endpoint
@@ -295,7 +295,7 @@ impl Session {
     }
 }
 
-fn is_method(message: &Outgoing, name: &str) -> bool {
+fn is_method(message: &ToServer, name: &str) -> bool {
     root(&message.original).get_str("method").is_some_and(|method| method == name)
 }
 

@@ -8,14 +8,14 @@ use crate::sync::lock;
 
 /// Each tool, as the client's `tools/list` calls showed it.
 #[derive(Default)]
-pub struct Tools(Mutex<HashMap<String, Tool>>);
+pub struct ToolSchemas(Mutex<HashMap<String, Tool>>);
 
 struct Tool {
     input_schema: Arc<str>,
     constrains_output: bool,
 }
 
-impl Tools {
+impl ToolSchemas {
     pub fn learn(&self, result: Node) {
         let tools = result.get("tools").into_iter().flat_map(Node::items);
         let schemas = tools.filter_map(|tool| {

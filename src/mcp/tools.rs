@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::fetch::Fetcher;
-use crate::gateway::{GatewayClient, NewFile, caption, unknown_handle};
+use crate::gateway::{FileStream, GatewayClient, caption, unknown_handle};
 use crate::handles::WholeReference;
 use crate::observe::Observer;
 use crate::policy::MediaType;
@@ -79,7 +79,7 @@ impl Toolbox {
         }
     }
 
-    async fn open(&self, handle: &str) -> Result<(FileId, NewFile), Refusal> {
+    async fn open(&self, handle: &str) -> Result<(FileId, FileStream), Refusal> {
         let id = id_of(handle)?;
         Ok((id, self.gateway.read(id).await.map_err(|refusal| about_handle(refusal, handle))?))
     }

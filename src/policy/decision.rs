@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::host::Reach;
+use super::host::Scope;
 use super::{Action, Credential, Host, Mode, Origin, Rule, Scheme, Size, Target, objection, path};
 use crate::refusal::Refusal;
 
@@ -53,12 +53,12 @@ impl Policy {
         let mut for_any_host = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
             for pattern in &rule.hosts {
-                match &pattern.reach {
-                    Reach::Any => for_any_host.push(index),
-                    Reach::Below(domain) => {
+                match &pattern.scope {
+                    Scope::Any => for_any_host.push(index),
+                    Scope::Below(domain) => {
                         by_parent.entry(domain.clone()).or_default().push(index)
                     }
-                    Reach::Exactly(host) => by_host.entry(host.clone()).or_default().push(index),
+                    Scope::Exactly(host) => by_host.entry(host.clone()).or_default().push(index),
                 }
             }
         }

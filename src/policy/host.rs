@@ -73,12 +73,12 @@ impl fmt::Display for Host {
 /// `*`, `*.example.org` or a host, each with an optional port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPattern {
-    pub(super) reach: Reach,
+    pub(super) scope: Scope,
     pub(super) port: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum Scope {
     Any,
     /// Any depth below this domain, but not the domain itself.
     Below(Arc<str>),
@@ -86,14 +86,14 @@ pub(super) enum Reach {
 }
 
 impl HostPattern {
-    pub const ANY: Self = Self { reach: Reach::Any, port: None };
+    pub const ANY: Self = Self { scope: Scope::Any, port: None };
 
     pub fn exactly(host: Host, port: u16) -> Self {
-        Self { reach: Reach::Exactly(host), port: Some(port) }
+        Self { scope: Scope::Exactly(host), port: Some(port) }
     }
 
     pub fn is_any_host(&self) -> bool {
-        self.reach == Reach::Any
+        self.scope == Scope::Any
     }
 
     pub fn matches(&self, host: &Host, port: u16) -> bool {
@@ -102,10 +102,10 @@ impl HostPattern {
 
     /// Whether this matches every host and port that `other` does.
     pub(super) fn covers_pattern(&self, other: &Self) -> bool {
-        let covers_hosts = match (&self.reach, &other.reach) {
-            (Reach::Any, _) => true,
-            (_, Reach::Exactly(host)) => self.covers(host),
-            (Reach::Below(a), Reach::Below(b)) => a == b || self.covers(&Host::Name(b.clone())),
+        let covers_hosts = match (&self.scope, &other.scope) {
+            (Scope::Any, _) => true,
+            (_, Scope::Exactly(host)) => self.covers(host),
+            (Scope::Below(a), Scope::Below(b)) => a == b || self.covers(&Host::Name(b.clone())),
             _ => false,
         };
         covers_hosts && (self.port.is_none() || self.port == other.port)
@@ -113,11 +113,11 @@ impl HostPattern {
 
     /// Whether some host and port match both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let hosts_overlap = match (&self.reach, &other.reach) {
-            (Reach::Any, _) | (_, Reach::Any) => true,
-            (Reach::Exactly(host), _) => other.covers(host),
-            (_, Reach::Exactly(host)) => self.covers(host),
-            (Reach::Below(a), Reach::Below(b)) => {
+        let hosts_overlap = match (&self.scope, &other.scope) {
+            (Scope::Any, _) | (_, Scope::Any) => true,
+            (Scope::Exactly(host), _) => other.covers(host),
+            (_, Scope::Exactly(host)) => self.covers(host),
+            (Scope::Below(a), Scope::Below(b)) => {
                 a == b
                     || self.covers(&Host::Name(b.clone()))
                     || other.covers(&Host::Name(a.clone()))
@@ -127,10 +127,10 @@ impl HostPattern {
     }
 
     fn covers(&self, host: &Host) -> bool {
-        match &self.reach {
-            Reach::Any => true,
-            Reach::Below(domain) => host.parents().any(|parent| parent == &**domain),
-            Reach::Exactly(own) => own == host,
+        match &self.scope {
+            Scope::Any => true,
+            Scope::Below(domain) => host.parents().any(|parent| parent == &**domain),
+            Scope::Exactly(own) => own == host,
         }
     }
 }
@@ -146,13 +146,13 @@ impl FromStr for HostPattern {
             )
         };
         let (host, port) = split_port(text.trim()).ok_or_else(error)?;
-        let reach = match host.strip_prefix("*.").map(Host::parse) {
-            _ if host == "*" => Reach::Any,
-            Some(Some(Host::Name(domain))) => Reach::Below(domain),
+        let scope = match host.strip_prefix("*.").map(Host::parse) {
+            _ if host == "*" => Scope::Any,
+            Some(Some(Host::Name(domain))) => Scope::Below(domain),
             Some(_) => return Err(error()),
-            None => Reach::Exactly(Host::parse(host).ok_or_else(error)?),
+            None => Scope::Exactly(Host::parse(host).ok_or_else(error)?),
         };
-        Ok(Self { reach, port })
+        Ok(Self { scope, port })
     }
 }
 

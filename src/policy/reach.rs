@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use http::Method;
 
-use super::host::Reach;
+use super::host::Scope;
 use super::{Action, Host, Mode, Origin, Policy, Purpose, Rule, objection};
 use crate::refusal::Refusal;
 
@@ -15,7 +15,7 @@ impl Policy {
         rules.flat_map(|rule| {
             rule.hosts.iter().flat_map(|pattern| {
                 let only =
-                    if let Reach::Exactly(host) = &pattern.reach { Some(host) } else { None };
+                    if let Scope::Exactly(host) = &pattern.scope { Some(host) } else { None };
                 let usual = rule.settings.ports.iter().copied();
                 let usual = usual.chain(rule.settings.allow_http.then_some(80));
                 let ports = usual.filter(|_| pattern.port.is_none()).chain(pattern.port);

@@ -23,7 +23,11 @@ impl Batch {
     }
 
     /// For a file that a handle is to replace.
-    pub async fn put_taken(&self, file: Verified, spelling: Spelling) -> Result<Record, Refusal> {
+    pub async fn put_with_spelling(
+        &self,
+        file: Verified,
+        spelling: Spelling,
+    ) -> Result<Record, Refusal> {
         self.write(file, None, Some(spelling)).await
     }
 

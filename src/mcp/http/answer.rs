@@ -112,7 +112,7 @@ impl Answer {
 
 impl HttpError {
     /// Whether asking again may help. 501 is one way to say that there is no such stream.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status, _) => matches!(status.as_u16(), 408 | 429 | 500 | 502..=504),
             failure => matches!(failure, Self::Unreachable(_)),

@@ -7,10 +7,10 @@ use http::{HeaderMap, HeaderValue};
 use super::VERSION;
 use crate::json::Node;
 use crate::mcp::calls;
-use crate::mcp::schema::{self, Tools};
+use crate::mcp::schema::{self, ToolSchemas};
 
 /// Empty for a message of the era with sessions.
-pub fn headers(message: Node, tools: &Tools) -> HeaderMap {
+pub fn headers(message: Node, tools: &ToolSchemas) -> HeaderMap {
     let (Some(version), Some(method), Some(params)) =
         (calls::modern_version(message), message.get_str("method"), message.get("params"))
     else {

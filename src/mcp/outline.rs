@@ -4,7 +4,7 @@ use crate::json::Node;
 
 /// The top level of a message that is too large or too broken to parse: enough to tell whose it was.
 #[derive(Default)]
-pub struct Skeleton {
+pub struct Outline {
     depth: usize,
     is_in_string: bool,
     is_escaped: bool,
@@ -14,11 +14,11 @@ pub struct Skeleton {
     is_request: bool,
 }
 
-impl Skeleton {
+impl Outline {
     pub fn of(bytes: &[u8]) -> Self {
-        let mut skeleton = Self::default();
-        skeleton.feed(bytes);
-        skeleton
+        let mut outline = Self::default();
+        outline.feed(bytes);
+        outline
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
