@@ -8,9 +8,6 @@ mod query;
 mod route;
 mod webhook;
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
@@ -20,7 +17,7 @@ use crate::gateway::{Caller, Operation, Role, WEBHOOK_ROUTE};
 use crate::http::{Reply, Upload};
 use crate::json::to_json;
 use crate::observe::Audit;
-use crate::policy::{Expectation, Host, Size, Target};
+use crate::policy::{Expectation, Host, Target};
 use crate::proxy::{self, ApiCall, TrustFile};
 use crate::refusal::{Code, Refusal};
 pub use answer::plain;
@@ -108,18 +105,6 @@ impl proxy::Api for Api {
         call: ApiCall,
     ) -> BoxFuture<'_, Result<Reply, Refusal>> {
         Box::pin(self.answer(request, call))
-    }
-}
-
-impl Context<'_> {
-    async fn read(&self, body: Upload, limit: Size) -> Result<Bytes, Refusal> {
-        let (length, settings) = (body.length(), &self.config.policy.fallback().settings);
-        self.operation.receive_document(body.into_blocks(settings), length, limit).await
-    }
-
-    /// How long the caller may take to read an answer.
-    fn timeout(&self) -> Duration {
-        self.config.timeout()
     }
 }
 

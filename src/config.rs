@@ -18,10 +18,12 @@ use std::time::Duration;
 use ipnet::{IpNet, Ipv6Net};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::policy::{Host, HostPattern, Origin, Policy, Scheme, Secret, Size, Target, TypeSet};
+use crate::policy::{
+    Host, HostPattern, Origin, Policy, Scheme, Secret, Settings, Size, Target, TypeSet,
+};
 pub use error::ConfigError;
 pub use relay::{Relay, RelayFlag};
-pub use values::{HumanDuration, parse_base_url, parse_origin};
+pub use values::{HumanDuration, parse_base_url, parse_listen_address, parse_origin};
 
 /// The annotated default, which `init` prints.
 pub const DEFAULT_FILE: &str = include_str!("../config/fetchgate.toml");
@@ -230,9 +232,14 @@ impl Source {
 }
 
 impl Config {
+    /// The settings in `[policy]`.
+    pub fn default_settings(&self) -> &Settings {
+        &self.policy.fallback().settings
+    }
+
     /// For work that no rule governs, such as a document's or the store's.
     pub fn timeout(&self) -> Duration {
-        self.policy.fallback().settings.timeout
+        self.default_settings().timeout
     }
 
     pub fn serves_links(&self) -> bool {

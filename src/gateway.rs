@@ -158,7 +158,7 @@ impl Gateway {
     /// What a peer needs to know before it sends a file. Sizes are bytes.
     pub fn limits(&self) -> serde_json::Value {
         let config = self.config();
-        let settings = &config.policy.fallback().settings;
+        let settings = config.default_settings();
         serde_json::json!({
             "maxSize": settings.max_size.0,
             "maxInline": config.a2a.max_inline.0,

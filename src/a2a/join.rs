@@ -123,7 +123,7 @@ impl Joiner<'_> {
             }
         };
         joining.add(self, artifact, parts, meter).await?;
-        let idle_timeout = self.config.policy.fallback().settings.idle_timeout;
+        let idle_timeout = self.config.default_settings().idle_timeout;
         if may_go_on && !joining.has_fault() {
             // The Python SDK leaves `lastChunk` unset on an artifact that it sends in one piece.
             if is_append || is_last.is_some() || !joining.is_complete().await? {

@@ -188,7 +188,7 @@ impl<'a> Agent<'a> {
     }
 
     fn idle_timeout(&self) -> Duration {
-        self.config.policy.fallback().settings.idle_timeout
+        self.config.default_settings().idle_timeout
     }
 }
 

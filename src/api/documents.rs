@@ -24,7 +24,7 @@ impl Context<'_> {
         let mut reply = Response::new(Payload::EMPTY);
         attach(reply.headers_mut(), filename.as_deref());
         self.audit.file(file.facts().sha256, &file.facts().content_type.media_type);
-        *reply.body_mut() = file.into_payload(reply.headers_mut(), self.timeout());
+        *reply.body_mut() = file.into_payload(reply.headers_mut(), self.config.timeout());
         Ok(reply)
     }
 
@@ -82,15 +82,17 @@ impl Context<'_> {
     }
 
     pub(super) async fn offer_upload(&self, body: Upload) -> Result<Reply, Refusal> {
-        let offer = self.operation.offer_upload(&self.read(body, SMALL_BODY).await?).await?;
+        let body = self.operation.receive_upload_within(body, SMALL_BODY).await?;
+        let offer = self.operation.offer_upload(&body).await?;
         Ok(answer::json(StatusCode::CREATED, offer))
     }
 
     pub(super) async fn chunks(&self, id: FileId, body: Upload) -> Result<Reply, Refusal> {
         let record = self.operation.find(id).await?;
-        let chunking: Chunking = read_as(&self.read(body, SMALL_BODY).await?)?;
+        let body = self.operation.receive_upload_within(body, SMALL_BODY).await?;
+        let chunking: Chunking = read_as(&body)?;
         let lines = self.operation.chunks(record, chunking).await?;
-        Ok(answer::typed("application/jsonl", Payload::within(lines, self.timeout())))
+        Ok(answer::typed("application/jsonl", Payload::within(lines, self.config.timeout())))
     }
 
     fn swapped(&self, (document, records): (Output, Vec<impl Borrow<Record>>)) -> Reply {
@@ -108,8 +110,10 @@ impl Context<'_> {
             .then(document)
             .text(format!(",\"files\":{}{more}}}\n", to_json(&files)));
         let length = output.len();
-        let mut reply =
-            answer::typed(JSON, Payload::within(self.operation.render(output), self.timeout()));
+        let mut reply = answer::typed(
+            JSON,
+            Payload::within(self.operation.render(output), self.config.timeout()),
+        );
         reply.headers_mut().insert(CONTENT_LENGTH, length.into());
         reply
     }

@@ -10,7 +10,7 @@ use super::Context;
 use super::answer::{self};
 use crate::config::Config;
 use crate::gateway::{FileStream, Operation};
-use crate::http::{Payload, Reply, Upload, WantedRange, describe_part};
+use crate::http::{Payload, Reply, Upload, WantedRange, base_name, describe_part};
 use crate::json::to_json;
 use crate::observe::{Audit, is_unprintable};
 use crate::policy::{Expectation, Label};
@@ -32,8 +32,16 @@ impl Context<'_> {
     ) -> Result<Reply, Refusal> {
         // An agent may fetch an ingested part's URL as it would any other, with its expectations.
         let record = self.operation.find(id).await?;
-        send(&self.operation, &record, method, self.headers, expect, self.timeout(), self.audit)
-            .await
+        send(
+            &self.operation,
+            &record,
+            method,
+            self.headers,
+            expect,
+            self.config.timeout(),
+            self.audit,
+        )
+        .await
     }
 
     pub(super) async fn delete(&self, id: FileId) -> Result<Reply, Refusal> {
@@ -52,7 +60,7 @@ pub fn new_file(
 ) -> FileStream {
     FileStream {
         length: body.length(),
-        content: body.into_blocks(&config.policy.fallback().settings),
+        content: body.into_blocks(config.default_settings()),
         label: Label::from_headers(headers),
         expect,
     }
@@ -101,7 +109,7 @@ pub fn attach(headers: &mut HeaderMap, filename: Option<&str>) {
 
 /// RFC 6266. Clients save under this name, so it keeps no folder, leading dot or control.
 fn disposition(filename: &str) -> String {
-    let last = filename.rsplit(['/', '\\']).next().unwrap_or_default().replace(is_unprintable, "_");
+    let last = base_name(filename).unwrap_or_default().replace(is_unprintable, "_");
     let name = last.trim_start_matches(['.', ' ', '-']).trim_end();
     if name.is_empty() {
         return "attachment".to_owned();

@@ -3,9 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
-use super::error::{Problem, suggest};
+use super::error::Problem;
 use super::referenced::Reader;
-use super::values::Text;
+use super::sections::check_client;
+use super::values::{Text, parse_listen_address};
 use super::{Client, Config, Identity, Source, file};
 use crate::policy::{Host, Origin, Scheme, Target};
 
@@ -32,9 +33,7 @@ impl FromStr for RelayFlag {
     fn from_str(text: &str) -> Result<Self, String> {
         let read = || {
             let (listen, agent_port) = text.rsplit_once(':')?;
-            let on_loopback =
-                listen.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
-            let listen = on_loopback.or_else(|_| listen.parse()).ok()?;
+            let listen = parse_listen_address(listen)?;
             Some(Self { listen, agent_port: agent_port.parse().ok().filter(|&port| port != 0)? })
         };
         read().ok_or_else(|| {
@@ -95,15 +94,7 @@ pub(super) fn build(
     {
         return Err(problem("the A2A relay and its agent cannot have the same port"));
     }
-    let known: Vec<&str> = clients.iter().map(|client| client.name.as_str()).collect();
-    if let Some(name) =
-        table.client.as_ref().filter(|name| !known.contains(&name.get_ref().as_str()))
-    {
-        return Err(Problem::at(
-            name,
-            format!("no [[client]] has this name; {}", suggest(name.get_ref(), &known)),
-        ));
-    }
+    table.client.iter().try_for_each(|name| check_client(name, clients))?;
     Ok(Some(Relay {
         agent,
         url,

@@ -7,9 +7,9 @@ use http::{HeaderValue, Method};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use toml::Spanned;
 
-use super::error::{Problem, suggest};
+use super::error::Problem;
 use super::referenced::Reader;
-use super::sections::{all, or};
+use super::sections::{all, check_client, or};
 use super::values::{HumanDuration, SecretTable};
 use super::{Client, Source, file};
 use crate::policy::{
@@ -128,12 +128,8 @@ fn rule(
     clients: &[Client],
     reader: &mut Reader,
 ) -> Result<Rule, Problem> {
-    let known: Vec<&str> = clients.iter().map(|client| client.name.as_str()).collect();
-    let clients = selector(table.clients.take())?;
-    if let Some(name) = clients.iter().find(|name| !known.contains(&name.get_ref().as_str())) {
-        let message = format!("no [[client]] has this name; {}", suggest(name.get_ref(), &known));
-        return Err(Problem::at(name, message));
-    }
+    let selected = selector(table.clients.take())?;
+    selected.iter().try_for_each(|name| check_client(name, clients))?;
     // Audit lines and hints would take it for `[policy]`, or for a rule that a flag made.
     let is_confusing = |name: &str| matches!(name.trim(), "" | "policy") || name.starts_with("--");
     if let Some(name) = table.name.as_ref().filter(|name| is_confusing(name.get_ref())) {
@@ -146,7 +142,7 @@ fn rule(
         hosts: if hosts.is_empty() { vec![HostPattern::ANY] } else { hosts },
         methods: all(selector(table.methods.take())?),
         paths: all(selector(table.paths.take())?),
-        clients: clients.into_iter().map(Spanned::into_inner).collect(),
+        clients: selected.into_iter().map(Spanned::into_inner).collect(),
         credential: table.credential.take().map(|table| credential(&table, reader)).transpose()?,
         forward_authorization: table.forward_authorization.take().is_some_and(Spanned::into_inner),
         settings: overlay(base.clone(), table),

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use toml::Spanned;
 
-use super::error::Problem;
+use super::error::{Problem, suggest};
 use super::referenced::{Reader, absolute};
 use super::values::Text;
 use super::{
@@ -187,6 +187,16 @@ fn clients(
         clients.push(client);
     }
     Ok(clients)
+}
+
+/// Refuses a reference to a `[[client]]` that is not defined.
+pub fn check_client(name: &Spanned<String>, clients: &[Client]) -> Result<(), Problem> {
+    let known: Vec<&str> = clients.iter().map(|client| client.name.as_str()).collect();
+    if known.contains(&name.get_ref().as_str()) {
+        return Ok(());
+    }
+    let message = format!("no [[client]] has this name; {}", suggest(name.get_ref(), &known));
+    Err(Problem::at(name, message))
 }
 
 fn tls(table: file::Tls, state_dir: &Path, reader: &Reader) -> Result<Tls, Problem> {

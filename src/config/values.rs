@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -142,6 +142,12 @@ impl Value for SocketAddr {
     fn read(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| Self::malformed(text))
     }
+}
+
+/// `[ADDR:]PORT`, as flags take it. The address is loopback unless it is given.
+pub fn parse_listen_address(text: &str) -> Option<SocketAddr> {
+    let on_loopback = text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+    on_loopback.or_else(|_| text.parse()).ok()
 }
 
 pub(super) struct DnsServer(pub SocketAddr);

@@ -42,8 +42,12 @@ impl Operation {
 
     /// The same for a request's body.
     pub async fn receive_upload(&self, body: Upload) -> Result<Bytes, Refusal> {
-        let (length, settings) = (body.length(), &self.config().policy.fallback().settings);
-        self.receive_document(body.into_blocks(settings), length, self.json_body()).await
+        self.receive_upload_within(body, self.json_body()).await
+    }
+
+    pub async fn receive_upload_within(&self, body: Upload, limit: Size) -> Result<Bytes, Refusal> {
+        let (length, settings) = (body.length(), self.config().default_settings());
+        self.receive_document(body.into_blocks(settings), length, limit).await
     }
 
     pub fn json_body(&self) -> Size {

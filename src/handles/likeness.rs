@@ -3,7 +3,7 @@
 //! Hex, DNA and a list of words are all valid base64, so decoding proves nothing by itself.
 
 use super::Written;
-use crate::policy::{SNIFF_LEN, Size, has_signature, is_text};
+use crate::policy::{SNIFF_LEN, Size, has_signature, is_text, is_utf8};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Likeness {
@@ -24,8 +24,10 @@ pub fn judge(content: Written, is_stated: bool, key: &str, min_size: Size) -> Op
     let is_encoded = || {
         let sample: Vec<u8> =
             content.runs().flat_map(|run| run.into_owned()).take(SAMPLE).collect();
+        // Only the base64 of a text decodes to this much text.
+        let decodes_to_text = is_utf8(head) && is_text(head);
         is_wrapped_evenly(&sample)
-            && (is_utf8_text(head) || is_well_mixed(&sample) || has_order(&first, &sample))
+            && (decodes_to_text || is_well_mixed(&sample) || has_order(&first, &sample))
     };
     let likeness = match is_stated || has_signature(head) {
         true => Likeness::Recognised,
@@ -48,12 +50,6 @@ fn is_wrapped_evenly(sample: &[u8]) -> bool {
         sample.trim_ascii().split(|&byte| byte == b'\n').map(<[u8]>::len).collect();
     widths.pop();
     widths.iter().all(|&width| width >= 60 && width == widths[0])
-}
-
-/// Nothing but an encoding of text decodes to this much text.
-fn is_utf8_text(head: &[u8]) -> bool {
-    let is_utf8 = str::from_utf8(head).map_or_else(|error| error.error_len().is_none(), |_| true);
-    is_utf8 && is_text(head)
 }
 
 /// Encoded binary uses most of the alphabet: both cases, digits, and the signs that an alphanumeric

@@ -1,12 +1,12 @@
 //! The ways into and out of a sandbox, and the addresses inside it that fetchgate listens on.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::{EVERY_ADDRESS, LOOPBACK};
-use crate::config::Config;
+use crate::config::{Config, parse_listen_address};
 use crate::policy::Host;
 
 /// What is opened beside the policy.
@@ -76,14 +76,11 @@ impl FromStr for Published {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = |text: &str| {
-            let on_loopback = text.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-            on_loopback.or_else(|_| text.parse::<SocketAddr>()).ok()
-        };
-        let same_port = address(text).map(|listen| Self { listen, inner: listen.port() });
+        let same_port =
+            parse_listen_address(text).map(|listen| Self { listen, inner: listen.port() });
         let published = same_port.or_else(|| {
             let (listen, inner) = text.rsplit_once(':')?;
-            Some(Self { listen: address(listen)?, inner: inner.parse().ok()? })
+            Some(Self { listen: parse_listen_address(listen)?, inner: inner.parse().ok()? })
         });
         published
             .filter(|published| published.inner != 0 && published.listen.port() != 0)

@@ -14,7 +14,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 pub use container::Container;
-pub use text::is_text;
+pub use text::{is_text, is_utf8};
 pub use verdict::{Evidence, has_signature};
 
 /// How much of a file decides its type.

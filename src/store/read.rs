@@ -190,7 +190,6 @@ fn trim(mut chunk: Vec<Bytes>, range: Range<u64>) -> Vec<Bytes> {
     chunk
 }
 
-/// Keeps `memory` charged until `blocks` is dropped.
 /// One block, which is as much as is hashed without letting other tasks run.
 const SMALL_FILE: u64 = 256 << 10;
 const MIN_CHUNK: u64 = 64 << 10;

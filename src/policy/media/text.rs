@@ -100,7 +100,7 @@ pub fn opens_as_text(head: &[u8]) -> bool {
 }
 
 /// It may end inside a character.
-fn is_utf8(bytes: &[u8]) -> bool {
+pub fn is_utf8(bytes: &[u8]) -> bool {
     str::from_utf8(bytes).map_or_else(|cut| cut.error_len().is_none(), |_| true)
 }
 
