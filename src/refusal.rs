@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
 use hyper::ext::ReasonPhrase;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use code::Code;
 
@@ -132,6 +132,25 @@ impl Refusal {
             headers.insert("proxy-status", value);
         }
         response
+    }
+
+    /// Reads back the body that [`Self::to_response`] wrote. `None` for any other body.
+    pub fn from_body(body: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Body {
+            error: Error,
+        }
+        #[derive(Deserialize)]
+        struct Error {
+            code: String,
+            message: String,
+            hint: String,
+            retryable: bool,
+        }
+
+        let Body { error } = serde_json::from_slice(body).ok()?;
+        let refusal = Self::new(Code::from_name(&error.code)?, error.message);
+        Some(refusal.hint(error.hint).retryable(error.retryable))
     }
 
     /// RFC 9209.

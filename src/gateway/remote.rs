@@ -188,27 +188,13 @@ impl Remote {
 
     /// The daemon's answer, or its refusal as our own.
     async fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
-        #[derive(Deserialize)]
-        struct Body {
-            error: Error,
-        }
-        #[derive(Deserialize)]
-        struct Error {
-            code: String,
-            message: String,
-            hint: String,
-        }
-
         let response = request.send().await.map_err(|error| self.unavailable(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let body = response.bytes().await.map_err(|error| self.unavailable(&error))?;
-        let refusal = serde_json::from_slice(&body).ok().and_then(|Body { error }| {
-            Some(Refusal::new(Code::from_name(&error.code)?, error.message).hint(error.hint))
-        });
-        Err(refusal.unwrap_or_else(|| {
+        Err(Refusal::from_body(&body).unwrap_or_else(|| {
             self.unavailable(&io::Error::other(format!("it answered with status {status}")))
         }))
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Gate, Request, pdf, text};
+use crate::harness::{Answer, Gate, Request, Toolbox, pdf, text};
 
 /// Stores a file, and returns its record and its blob's name.
 async fn store(gate: &Gate, size: usize) -> (Value, String) {
@@ -81,4 +81,16 @@ async fn a_damaged_file_is_not_expanded() {
     let answer = gate.submit("/v1/handles/expand", json!([record["handle"]])).await;
     assert!(!answer.is_success());
     assert_eq!(gate.audit_of(&answer).await["code"], "digest_mismatch");
+}
+
+#[tokio::test]
+async fn a_model_is_not_told_to_try_a_damaged_file_again_whichever_store_has_it() {
+    let gate = Gate::start(&[], "").await;
+    let (record, blob) = store(&gate, 100).await;
+    gate.sandbox.write(&format!("state/files/blobs/{blob}"), pdf(101));
+    for flags in [vec![], vec!["--daemon", &gate.url()]] {
+        let mut tools = Toolbox::start(&gate, &flags);
+        let told = tools.error("read_handle", json!({"handle": record["handle"]})).await;
+        assert!(told.contains("damaged") && !told.contains("may help"), "{flags:?}: {told}");
+    }
 }
