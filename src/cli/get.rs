@@ -153,12 +153,15 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
 async fn save(file: Verified, path: &Path) -> Result<(), Failure> {
     let name = path.display().to_string();
     let failed = |error: io::Error| cannot("write", &name, error.kind());
+    let present = path.metadata().ok();
     // Renaming over a device or a pipe would replace it.
-    if path.metadata().is_ok_and(|present| !present.is_file()) {
+    if present.as_ref().is_some_and(|present| !present.is_file()) {
         return copy(file, &mut std::fs::File::create(path).map_err(failed)?, &name).await;
     }
+    // A file that is replaced gets no wider permissions, so that a private one stays private.
+    let kept = present.map(|present| Permissions::from_mode(present.permissions().mode() & 0o777));
     let mut staged: NamedTempFile = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(kept.clone().unwrap_or(Permissions::from_mode(0o666)))
         .tempfile_in(path.parent().unwrap_or(path))
         .map_err(failed)?;
     copy(file, &mut staged, &name).await?;

@@ -1,5 +1,8 @@
 //! `fetchgate get`
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use crate::harness::{FORBIDDEN, Latch, Origin, Reply, Setup, eventually, pdf, sha256};
 
 fn files_in(setup: &Setup, folder: &str) -> usize {
@@ -16,6 +19,17 @@ async fn a_verified_file_is_saved_or_piped() {
     assert!(saved.assert_exit(0).assert_says(&digest).stdout.is_empty());
     assert!(std::fs::read(setup.sandbox.path("a.pdf")).unwrap() == file);
     assert!(setup.run(&["get", &url]).await.assert_exit(0).stdout == file);
+}
+
+#[tokio::test]
+async fn a_private_file_that_is_replaced_stays_private() {
+    let origin = Origin::serving(Reply::ok(pdf(100)));
+    let (setup, url) = (Setup::new(&[&origin], "").await, origin.url("/a"));
+    let path = setup.sandbox.write("a.pdf", "the old file");
+    std::fs::set_permissions(&path, Permissions::from_mode(0o700)).unwrap();
+    setup.run(&["get", &url, "-o", "a.pdf"]).await.assert_exit(0);
+    assert!(std::fs::read(&path).unwrap() == pdf(100));
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }
 
 #[tokio::test]
