@@ -86,7 +86,8 @@ async fn admit(
     })
 }
 
-/// Our client would resolve these, so the agent would get another path than a reverse proxy allowed.
+/// reqwest resolves dot segments and backslashes, so the agent would get a different path from the
+/// one that a reverse proxy in front of us allowed.
 fn check_path(path: &str) -> Result<(), Refusal> {
     let is_dots = |segment| matches!(&*Cow::from(percent_decode_str(segment)), b"." | b"..");
     if path.contains('\\') || path.split('/').any(is_dots) {
@@ -118,11 +119,12 @@ fn check_format(head: &HeaderMap, body: &[u8], is_json: bool) -> Result<(), Refu
     if labels.into_iter().all(is_harmless) && (is_json || head.contains_key(CONTENT_TYPE)) {
         return Ok(());
     }
-    // With no meaning as anything else, it gets the JSON parser's own complaint.
+    // If the body is not JSON either, the parser's error is the more useful one.
     Node::parse(body).and(Err(refuse("is labelled as something other than JSON")))
 }
 
-/// curl labels JSON as a form unless told otherwise. A parser that believed it would split at `&`.
+/// Whether a form parser would find nested keys such as `a[b]` in this JSON. curl labels JSON as a
+/// form by default, so that label alone is no reason to refuse.
 fn has_form_keys(body: &[u8]) -> bool {
     body.split(|&byte| byte == b'&').skip(1).any(|pair| {
         let key = pair.split(|&byte| byte == b'=').next().unwrap_or_default();

@@ -108,8 +108,9 @@ impl proxy::Api for Api {
     }
 }
 
-/// A peer can make an agent GET any URL, or POST to it as a webhook, and a web page can do the
-/// same through a rebound name. Neither can add a header, or choose the `Host`.
+/// Refuses a request that the agent did not mean to send to this API. A peer can make an agent GET
+/// any URL, or POST to it as a webhook, and a web page can do the same by DNS rebinding. Neither
+/// can add a header or choose the `Host`.
 fn check_intent(head: &http::request::Parts, config: &Config) -> Result<(), Refusal> {
     let own = config.listen.url().host;
     let is_own = |value: &HeaderValue| {

@@ -38,7 +38,8 @@ pub struct Source {
     pub max_size: Option<Size>,
     pub tunnel: Vec<HostPattern>,
     pub allow: Vec<Origin>,
-    /// For a command that only downloads, and would skip the usual `api` rules of `allow`.
+    /// Makes `allow` give `fetch` rules. A command that only downloads would skip its usual `api`
+    /// rules.
     pub allow_as_fetch: bool,
     pub peer: Vec<HostPattern>,
     pub a2a: Option<RelayFlag>,
@@ -64,7 +65,8 @@ pub struct Config {
     pub relay: Option<Relay>,
     pub handles: Handles,
     pub log: Log,
-    /// The variables that secrets were read from, each with what a command gets in its place.
+    /// The variables that secrets were read from, each with the placeholder that `run` gives its
+    /// command instead.
     pub secret_variables: BTreeMap<String, Option<String>>,
 }
 
@@ -251,7 +253,7 @@ impl Config {
         let mut warnings = self.policy.unreachable_rules();
         if self.upstream.as_ref().is_some_and(|proxy| proxy.connect_by_name) {
             warnings.push(
-                "connect_by_name is on: the upstream proxy resolves names, so only it can keep them from leading inside"
+                "connect_by_name is on: the upstream proxy resolves names, so only it can stop a name that points at a private address"
                     .to_owned(),
             );
         }

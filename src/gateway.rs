@@ -82,7 +82,7 @@ pub enum Role {
     PeerRequest { is_about_webhooks: bool },
     /// The answer of a peer that the agent called.
     PeerAnswer(Origin),
-    /// The agent itself, whose own files the policy has no say in.
+    /// The agent itself. The policy does not apply to its own files.
     Agent,
 }
 
@@ -195,7 +195,8 @@ impl Operation {
         Self { caller: Caller { role, ..self.caller.clone() }, ..self.clone() }
     }
 
-    /// The same request with its limits afresh, for an answer or an event that was long in coming.
+    /// The same request with a new deadline and byte count, for an answer or an event that came
+    /// much later.
     pub fn renewed(&self) -> Result<Self, Refusal> {
         let new = self.gateway.begin(self.caller.clone(), self.audit.clone())?;
         Ok(Self { spool: self.spool.clone(), ..new })

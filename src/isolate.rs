@@ -45,7 +45,8 @@ pub struct Sandbox {
     pub openings: Arc<Openings>,
 }
 
-/// What only a process with a single thread can do. The binary runs itself again for each.
+/// The steps that only a process with a single thread can take. fetchgate runs its own binary again
+/// for each.
 #[derive(Subcommand)]
 pub enum Stage {
     /// Make the namespaces, and then sockets in them, as asked on stdin

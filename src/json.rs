@@ -267,7 +267,7 @@ pub fn read_as<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let invalid = |error| {
         Refusal::new(
             Code::InvalidRequest,
-            format!("the body is not as this route takes it: {error}"),
+            format!("the body is not what this route takes: {error}"),
         )
     };
     serde_json::from_str(Node::parse(body)?.text()).map_err(invalid)

@@ -105,7 +105,8 @@ impl Relay {
                 Err(Broken { outline, why, .. }) => {
                     let error = Fault::Unreadable(format!("the client's message {why}"))
                         .to_error(outline.id().unwrap_or("null"));
-                    // An answer to the server's request is owed to the server.
+                    // If the client was answering a request of the server's, the error goes to the
+                    // server.
                     match outline.id().filter(|_| !outline.is_request()) {
                         Some(_) => self.send_server(error.into()).await,
                         None => self.send_client(vec![error.into()]).await,
@@ -149,7 +150,8 @@ impl Relay {
             Ok(pieces) => self.send_server(ToServer { original, pieces }).await,
             Err(refusal) => {
                 self.close(&keys, &not_called(&refusal)).await;
-                // An answer to the server's question is owed to the server.
+                // If the client was answering requests of the server's, the server gets an error
+                // for each.
                 let fault = Fault::Tool(format!("{}. {}", refusal.message, refusal.hint));
                 let answers =
                     batch(root(&original)).filter(|message| message.get("method").is_none());
@@ -191,7 +193,8 @@ impl Relay {
             }
             Some(id) => self.close(&[calls::key(id)], &Fault::Tool(why)).await,
             None if outline.is_request() => {}
-            // It may have been the answer to any call, so those who wait get some time.
+            // It may have been the answer to any call. Each waiting call fails unless its answer
+            // comes soon.
             None => {
                 for (key, grace) in self.calls.suspect() {
                     let why = format!("{why}. No answer followed; the call may have taken effect.");
@@ -217,7 +220,8 @@ impl Relay {
             })
             .collect();
         let calls = || answers.iter().map(|(_, call)| call.as_ref());
-        // The answer to a cancelled call is of no known method, and may be as large as any.
+        // A cancelled call has been forgotten, so its answer has no known method, and may hold
+        // files.
         let may_hold_files = calls().any(|call| call.is_none_or(Call::may_return_files))
             || batch(root)
                 .any(|it| it.get("method").is_some_and(|method| method.is("notifications/tasks")));

@@ -91,7 +91,8 @@ impl Observer {
         }
     }
 
-    /// For what is only suspected of a connection to `origin`. Only a person at a terminal is told.
+    /// Prints a guess at why a connection to `origin` went unused, for a person who is running a
+    /// command. A daemon prints nothing.
     pub fn suspect(&self, origin: &Origin, refusal: &Refusal) {
         if self.audience == Audience::Wrapper {
             lock(&self.refusals)

@@ -9,7 +9,7 @@ use crate::json::{Base64, DataUrl, Node, quote, splice};
 use crate::policy::{Digest, Size, is_signed};
 use crate::refusal::Refusal;
 
-/// `min_size` is for base64 that nothing calls a file.
+/// `min_size` is the smallest base64 that is taken for a file where nothing says that it is one.
 pub fn redact(root: Node, min_size: Size) -> Result<String, Refusal> {
     let text = redact_parts(root);
     let root = Node::parse(text.as_bytes())?;
@@ -42,7 +42,8 @@ fn redact_parts(root: Node) -> String {
     splice(root.text(), edits)
 }
 
-/// A file part's password goes, and its query whether or not that looks signed.
+/// Removes the user name, password and query from a file part's URL, whether or not it looks
+/// signed.
 fn redact_url(string: Node) -> String {
     let length = string.text().len() - 2;
     if DataUrl::is_scheme_of(string) {

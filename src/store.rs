@@ -56,7 +56,7 @@ pub struct Store {
     link_key: OnceCell<Vec<u8>>,
 }
 
-/// Whose a new file is, and how long it stays.
+/// The owner and the expiry of a new file.
 #[derive(Clone)]
 pub struct StoreOptions {
     pub owner: Option<String>,

@@ -1,4 +1,4 @@
-//! Inline bytes on their way to being one file: a single part's, or many chunks'.
+//! Decodes inline base64 into one file, from a single part or from many chunks.
 
 use futures_util::TryStreamExt;
 use sha2::{Digest as _, Sha256};
@@ -11,8 +11,9 @@ use crate::refusal::{Code, Refusal};
 
 pub struct Assembly {
     bytes: Held,
-    /// The Python SDK encodes `fileWithBytes` twice. So in that dialect the bytes are also decoded
-    /// again, for as long as they allow it, and the end decides which of the two is the file.
+    /// The Python SDK encodes `fileWithBytes` twice. So in that dialect the decoded bytes are
+    /// decoded again, for as long as they are valid base64. [`Self::finish`] chooses between the
+    /// two results.
     decoded_twice: Option<DecodedTwice>,
     largest_chunk: u64,
     /// `None` where only `max_size` applies.
@@ -48,7 +49,7 @@ impl Assembly {
         let base64 = Base64::new(string);
         let size = base64.size();
         self.largest_chunk = self.largest_chunk.max(size);
-        // The least that it can turn out to be.
+        // The smallest size that this chunk can have once decoded, and the size before it.
         let (least, before) = match &self.decoded_twice {
             Some(inner) => ((size / 4 * 3).saturating_sub(2), inner.bytes.len()),
             None => (size, self.bytes.len()),
@@ -108,7 +109,7 @@ impl Assembly {
         Ok(Digest::from(hasher) == sha256)
     }
 
-    /// Whether the bytes may be the file's base64, and `expect` does not settle it.
+    /// Whether the bytes may have been encoded twice, and `expect` cannot tell.
     pub fn is_ambiguous(&self, expect: &Expectation) -> bool {
         let is_open = |inner: &DecodedTwice| inner.bytes.len() > 0 && !inner.is_proved_by(expect);
         !expect.proves_length() && self.decoded_twice.as_ref().is_some_and(is_open)
@@ -127,7 +128,8 @@ impl Assembly {
 }
 
 impl DecodedTwice {
-    /// A file may really be base64 text, so the strongest thing that was declared has to agree.
+    /// Whether these bytes are the declared file. A file may really be base64 text, so they have to
+    /// match the digest, or failing that the size, or failing that the type.
     fn is_proved_by(&self, expect: &Expectation) -> bool {
         match (expect.sha256, expect.size, &expect.media_type) {
             _ if self.bytes.len() == 0 => false,

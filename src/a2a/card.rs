@@ -11,8 +11,11 @@ pub fn find_card(root: Node<'_>) -> Option<Node<'_>> {
     })
 }
 
-/// `base` is the relay's URL with no final slash, and `limits` a JSON object. `None` for a signed
-/// card that is right as it is: its signature is worth more than the limits.
+/// The card with the relay's URLs and limits in it. `base` is the relay's URL with no final slash,
+/// and `limits` is a JSON object.
+///
+/// `None` for a signed card whose URLs are right already: adding the limits would break its
+/// signature.
 pub fn rewrite_card(card: Node, base: &str, limits: &str) -> Option<String> {
     let (mut new, mut usable, mut old_origins) = (Object::like(card), Vec::new(), Vec::new());
     let mut relocate = |interface: Node| {

@@ -51,7 +51,7 @@ impl Dialect {
         self != Self::V1
     }
 
-    /// The members of a new file, short of its content.
+    /// The name and type of a new file. The caller adds its content.
     pub fn file(self, filename: Option<&str>, media_type: Option<&MediaType>) -> Object<'static> {
         let keys = self.keys();
         let named =
@@ -83,7 +83,8 @@ impl Dialect {
             .with("message", self.message(id, context_id, text))
     }
 
-    /// The answer to a message, or the one event of its stream.
+    /// A task that has failed. It serves as the answer to a message, or as the only event of a
+    /// stream.
     pub fn failed_task(self, id: &str, context_id: &str, text: &str) -> Object<'static> {
         let state = if self == Self::V03 { "failed" } else { "TASK_STATE_FAILED" };
         let message = self.message(id, context_id, text).with_str("taskId", id);

@@ -15,7 +15,7 @@ pub struct Document<'a> {
     pub artifacts: Vec<Artifact<'a>>,
     /// The status updates that end a task.
     pub endings: Vec<Node<'a>>,
-    /// The first that it names.
+    /// The first task id in the document.
     pub task_id: Option<Node<'a>>,
     pub context_id: Option<Node<'a>>,
     max_parts: usize,
@@ -48,8 +48,8 @@ impl<'a> Document<'a> {
         Self::read_as(root, true, max_parts, meter)
     }
 
-    /// The same for what travels between agents. There an object at the top with a `url` is a card
-    /// or a webhook, and never a part.
+    /// Like [`Self::read`], for what travels between agents. There, a top-level object with a `url`
+    /// is an Agent Card or a webhook, and never a part.
     pub fn read_message(
         root: Node<'a>,
         max_parts: usize,
@@ -58,7 +58,7 @@ impl<'a> Document<'a> {
         Self::read_as(root, false, max_parts, meter)
     }
 
-    /// Its file parts, but for chunks, which are no files and are ready to send as they are.
+    /// Its file parts, except inline chunks. A chunk is not a whole file, and is sent as it is.
     pub fn whole_files(&self) -> impl Iterator<Item = &Part<'a>> {
         let mut is_chunk = vec![false; self.parts.len()];
         for artifact in self.artifacts.iter().filter(|artifact| artifact.is_concatenated()) {
@@ -85,7 +85,8 @@ impl<'a> Document<'a> {
             let known = document.parts.len();
             document.visit(event, &pointer, event, meter)?;
             match may_be_part.then(|| Part::read(event, || pointer.clone())).flatten() {
-                // Whichever reading we took, the files of the other would pass unchecked.
+                // Read as a part, its inner files would pass unchecked. Read as a message, its own
+                // file would.
                 Some(_) if document.parts.len() > known => {
                     return Err(invalid("the document is a file part, and holds others too"));
                 }
@@ -127,7 +128,8 @@ impl<'a> Document<'a> {
                 "status" => status = Some(value),
                 _ => {}
             }
-            // Two of a name would share a pointer, and each would make us read their parent again.
+            // Two members with one name would have the same JSON pointer, and each would make us
+            // read their parent again.
             if CONTAINERS.contains(&&*key) || matches!(&*key, "artifact" | "artifacts") {
                 if entered.contains(&key) {
                     return Err(Refusal::new(
@@ -168,7 +170,7 @@ impl<'a> Document<'a> {
                 _ => {}
             }
         }
-        // Elsewhere an `id` is that of a JSON-RPC call.
+        // An `id` is a task's only beside a `status`. Elsewhere it is that of a JSON-RPC call.
         self.task_id = self.task_id.or(ids[0]).or(status.and(ids[1]));
         if ids[0].is_some() && status.is_some_and(|status| Phase::of(status) >= Phase::Stopped) {
             meter.count_edit()?;
@@ -217,7 +219,7 @@ impl<'a> Document<'a> {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Phase {
     Working,
-    /// It waits for its caller, or does not say.
+    /// It waits for its caller, or its state is missing or unknown.
     Paused,
     Stopped,
     Completed,

@@ -23,7 +23,7 @@ pub struct Joiner<'a> {
     pub client: Option<&'a str>,
     /// Keeps one peer's chunks out of another's artifact.
     pub sender: String,
-    /// For each chunk as it is added.
+    /// Applied to each chunk as it is added.
     pub checks: Checks,
 }
 
@@ -31,7 +31,7 @@ pub struct Joiner<'a> {
 pub struct Joined {
     /// The rewritten document, if anything was joined.
     pub text: Option<String>,
-    /// By the pointer of the part that stands for each.
+    /// The joined files, by the JSON pointer of the empty part that stands for each.
     pub files: HashMap<String, Result<Assembly, Refusal>>,
 }
 
@@ -101,13 +101,14 @@ impl Joiner<'_> {
         if artifact.update.is_none() && !is_declared {
             return Ok(Step::Unchanged);
         }
-        // A Task that adds no more to its artifact. A stream of the same task is left alone.
+        // This Task holds the whole artifact. It is joined by itself, so that chunks that are
+        // waiting from a stream of the same task are not disturbed.
         if artifact.update.is_none() && !may_go_on {
             let mut joining = Joining::new(self.spool, false);
             joining.add(self, artifact, parts, meter).await?;
             return Ok(Step::Whole(joining));
         }
-        // Anything that does not append starts over, so it drops what came before.
+        // An update without `append` starts the artifact again, and drops the earlier chunks.
         let key = Key::of(artifact, self);
         let is_empty = |part: &Part| part.inline().is_some_and(|bytes| bytes.is(""));
         let mut joining = match self.partial.take(&key).filter(|_| is_append) {
@@ -165,7 +166,8 @@ fn without_chunks(
     meter.write(&Object::like(artifact.node).with("parts", format!("[{}]", others.join(","))))
 }
 
-/// The edit that puts `whole` in `artifact`'s place. An update becomes the first and last of its stream.
+/// The edit that puts `whole` in the place of `artifact`. An update that carries it is marked as
+/// the only chunk.
 fn replace(
     artifact: &Artifact,
     whole: String,

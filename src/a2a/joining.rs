@@ -1,4 +1,4 @@
-//! One artifact while its chunks are joined: the file so far, and all else that it has said.
+//! One artifact while its chunks are joined: the file so far, and its other parts and metadata.
 
 use std::collections::BTreeMap;
 
@@ -26,9 +26,9 @@ pub struct Joining {
     /// Its other members, and its metadata, with the latest value of each.
     members: BTreeMap<String, String>,
     metadata: BTreeMap<String, String>,
-    /// That of its chunks.
+    /// The metadata of its chunks.
     part_metadata: BTreeMap<String, String>,
-    /// The cost of those four.
+    /// The memory that `parts`, `members`, `metadata` and `part_metadata` take.
     kept: usize,
     memory: Claim,
 }
@@ -43,7 +43,8 @@ pub struct Finished {
 }
 
 impl Joining {
-    /// One that `will_wait` for later chunks is charged to what peers may park.
+    /// If it `will_wait` for later chunks, it is charged to the share of the budget that peers may
+    /// fill between requests.
     pub fn new(spool: &Spool, will_wait: bool) -> Box<Self> {
         let category = if will_wait { Category::PartialArtifact } else { Category::Edits };
         Box::new(Self {
@@ -106,7 +107,7 @@ impl Joining {
         Ok(())
     }
 
-    /// The first fault stands.
+    /// Notes an error as the fault, unless there is one already.
     pub fn note(&mut self, outcome: Result<(), Refusal>) {
         self.fault = self.fault.take().or(outcome.err());
     }

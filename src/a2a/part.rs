@@ -36,7 +36,7 @@ pub struct Declared {
 /// What a rewritten part says of its file.
 pub struct About<'a> {
     pub media_type: MediaType,
-    /// For a part that has none.
+    /// Used only if the part has no filename of its own.
     pub filename: Option<String>,
     pub metadata: Option<Object<'a>>,
 }
@@ -51,7 +51,7 @@ impl<'a> Part<'a> {
                 .count()
         };
         let (dialect, file, content) = match contents.next() {
-            // Two readers could each take a different one, and only one would have been checked.
+            // With two contents, the agent might read the one that we did not check.
             Some((dialect, file, _))
                 if contents.next().is_some()
                     || count(&["text", "data", "file"]) > usize::from(dialect.nests_file()) =>
@@ -135,7 +135,8 @@ impl<'a> Part<'a> {
         Target::parse(&url.prefix(Record::MAX_FILENAME)).ok()?.filename()
     }
 
-    /// Whether it is in a task's history or artifacts, or in a list of tasks.
+    /// Whether it is in a task's history or artifacts, or in a list of tasks, and so may be read
+    /// long after it was sent.
     pub fn is_in_task_record(&self) -> bool {
         self.pointer
             .split('/')

@@ -28,7 +28,7 @@ pub(super) enum Partial {
 /// Digests, so that long ids take no more room than short ones.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    /// Of the client and the sender too.
+    /// Covers the client's name and the sender too, so that no one can reach another's artifact.
     task: [u8; 32],
     artifact: [u8; 32],
 }
@@ -44,7 +44,8 @@ impl PartialArtifacts {
         (expires_at > Instant::now()).then_some(partial)
     }
 
-    /// Forgets a task that has ended, and says whether a file of its was still waiting.
+    /// Forgets a task that has ended, and says whether one of its files was still waiting for a
+    /// chunk.
     pub(super) fn end_task(&self, update: Node, joiner: &Joiner) -> bool {
         let key = |artifact| Key { task: task(update.get_any(TASK_ID), joiner), artifact };
         let mut all = lock(&self.0);

@@ -4,18 +4,19 @@ use super::{Dialect, Part};
 use crate::json::Object;
 use crate::refusal::{Code, Refusal};
 
-/// A refusal, and the dialect to tell the peer in if it is the peer's to mend.
+/// A refusal, with what is needed to tell the peer of it.
 pub struct Rejection {
     pub refusal: Refusal,
+    /// The dialect to answer in. `None` if the peer cannot fix the cause.
     pub dialect: Option<Dialect>,
-    /// That of the document, if it names one.
+    /// The document's context id, if it has one.
     pub context_id: Option<String>,
     pub is_webhook: bool,
 }
 
 impl Rejection {
     pub fn of(part: &Part, refusal: Refusal) -> Self {
-        // These are no fault of this one part, so the peer cannot mend them by sending it again.
+        // These are not caused by this one part, so the peer cannot fix them by sending it again.
         let is_ours = matches!(
             refusal.code,
             Code::Overloaded | Code::RequestTooLarge | Code::StoreFull | Code::StoreUnavailable
@@ -28,7 +29,7 @@ impl Rejection {
         Self { dialect, is_webhook: true, ..refusal.into() }
     }
 
-    /// It holds no hint: those are the operator's.
+    /// For the peer. It leaves out the hint, which is for the operator.
     pub fn sentence(&self) -> String {
         let Self { refusal, is_webhook, .. } = self;
         let subject = match (&refusal.filename, &refusal.pointer) {
@@ -50,7 +51,7 @@ impl Rejection {
     pub fn task_status(rejections: &[Self], message_id: &str) -> Option<Object<'static>> {
         let first = rejections.first()?;
         let text = rejections.iter().map(Self::sentence).collect::<Vec<_>>().join("\n");
-        // The protocol requires a context of an agent's message, and lets the agent make one up.
+        // The protocol requires a context id in an agent's message, and lets the agent make one up.
         let context_id =
             first.context_id.as_deref().filter(|id| !id.is_empty()).unwrap_or(message_id);
         Some(first.dialect?.input_required(message_id, context_id, &text))

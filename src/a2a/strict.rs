@@ -1,5 +1,5 @@
-//! Refuses JSON that another parser might read differently than we do, and so find files in that
-//! we did not check. Go's ignores the case of keys, and Python's takes UTF-16 and `NaN`.
+//! Refuses JSON that another parser might read differently, since that parser could find a file
+//! that we did not check. Go's ignores the case of keys, and Python's takes UTF-16 and `NaN`.
 
 use super::Dialect;
 use super::document::CONTAINERS;
@@ -19,7 +19,10 @@ pub fn parse_strictly<'a>(body: &'a [u8], meter: &mut Meter) -> Result<Option<No
     if !first.is_some_and(|byte| b"{[/#".contains(byte)) {
         let starts_line = |at: usize| at <= 3 || matches!(body[at - 1], b'\r' | b'\n');
         return match memchr::memmem::find_iter(body, b"data:").any(starts_line) {
-            true => Err(ambiguous("it has the lines of an event stream, but not the label".into())),
+            true => Err(ambiguous(
+                "it looks like an event stream, but its Content-Type is not text/event-stream"
+                    .into(),
+            )),
             false => Ok(None),
         };
     }

@@ -4,8 +4,11 @@ use crate::budget::Meter;
 use crate::json::Node;
 use crate::refusal::Refusal;
 
-/// Not each is a string: JavaScript makes one of an array. In 1.0 a config may be the whole of a request or an answer, and only the
-/// call that it belongs to tells it from any other object with a `url`: that is `may_be_bare`.
+/// The `url` of each push notification config. Values that are not strings are included, since
+/// JavaScript would turn an array into one.
+///
+/// In 1.0 a config may be the whole request or answer, and then looks like any other object with a
+/// `url`. `may_be_bare` says that the call is one in which that can happen.
 pub fn webhook_urls<'a>(
     root: Node<'a>,
     may_be_bare: bool,

@@ -197,7 +197,7 @@ fn prepare(head: &mut HeaderMap, remote_ip: IpAddr) {
     headers::strip_hop_and(head, |name| name == EXPECT || name == "trailer");
     head.extend(host.map(|host| (HOST, host)));
     head.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    // To the agent, every caller would otherwise seem to be on its own machine.
+    // Without this header, every caller would seem to the agent to be on its own machine.
     let remote_ip = remote_ip.to_canonical().to_string();
     let chain: Vec<_> = headers::words(head, &FORWARDED_FOR).chain([&*remote_ip]).collect();
     if let Ok(chain) = HeaderValue::try_from(chain.join(", ")) {
@@ -205,7 +205,8 @@ fn prepare(head: &mut HeaderMap, remote_ip: IpAddr) {
     }
 }
 
-/// The Python SDK says so in a JSON-RPC error with status 200, and express in one with 500.
+/// Whether the answer is a "too large" error. The Python SDK sends that as a JSON-RPC error with
+/// status 200, and Express with status 500, so the status does not show it.
 fn says_too_large(body: &Bytes) -> bool {
     let message = || Node::parse(body).ok()?.get("error")?.get_str("message");
     let says = |message: std::borrow::Cow<str>| {

@@ -1,4 +1,4 @@
-//! What a request says about how it has to be answered if the agent never sees it.
+//! What the relay needs to know of a request in order to answer it in the agent's place.
 
 use bytes::Bytes;
 use http::Method;

@@ -1,4 +1,4 @@
-//! Small answers.
+//! Answers that are held whole in memory: text, JSON and the CA's files.
 
 use std::path::Path;
 

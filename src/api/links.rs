@@ -15,7 +15,7 @@ pub async fn answer_link(
     gateway: &Gateway,
     audit: &Audit,
 ) -> Result<Reply, Refusal> {
-    // The usual hints name our settings, which are none of a peer's business.
+    // The usual hints name our settings, which a peer should not learn.
     follow_link(request, gateway, audit).await.map_err(|refusal| match refusal.code {
         Code::InvalidLink | Code::LinkExpired => refusal,
         _ if refusal.retryable => refusal.hint("Try again shortly."),

@@ -24,7 +24,7 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     command.spawn().map_err(|error| cannot("run", command.as_std().get_program().display(), error))
 }
 
-/// As a shell reports it.
+/// The status as a shell reports it: 128 plus the signal's number, if one ended the child.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
@@ -67,7 +67,8 @@ impl Signals {
                 status = child.wait() => return status,
                 signal = self.next() => signal,
             };
-            // A terminal signals its whole foreground group, and a second Ctrl-C often means "force".
+            // The terminal has sent these to the child already. A second Ctrl-C often means
+            // "force", so it must not get them twice.
             let is_from_keys =
                 matches!(signal, Signal::SIGINT | Signal::SIGQUIT) && is_in_foreground();
             if let Some(id) = child.id().filter(|_| !is_from_keys) {
@@ -78,7 +79,7 @@ impl Signals {
     }
 }
 
-/// A bit for each signal. Only Linux tells this without `unsafe`.
+/// The signals that this process ignores, as a bit mask. Only Linux gives it without `unsafe`.
 fn ignored_signals() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;

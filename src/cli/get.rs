@@ -123,7 +123,7 @@ async fn download(
     Ok(file?.0)
 }
 
-/// The bytes are held to their record's digest too, unless the caller gave one.
+/// Checks the bytes against the caller's digest, or else against the one on record.
 async fn read_stored(
     gateway: GatewayClient,
     id: FileId,

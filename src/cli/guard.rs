@@ -53,7 +53,7 @@ impl GuardFlags {
         Source { log_file: log, ..policy.apply(relay.apply(source)) }
     }
 
-    /// Whether any is given that means nothing without a proxy.
+    /// Whether a flag is given that has no effect without a proxy. Only `--log` has one.
     pub fn need_proxy(&self) -> bool {
         Self { log: None, ..self.clone() } != Self::default()
     }
@@ -74,7 +74,7 @@ impl Guard {
         Ok(Self { daemon, flags })
     }
 
-    /// Starts the command behind the proxy. `prepare` has the last word on how.
+    /// Starts the command behind the proxy. `prepare` may change it just before it starts.
     pub async fn spawn(
         &self,
         words: &[OsString],
@@ -89,7 +89,7 @@ impl Guard {
         if let Some(sandbox) = &self.daemon.sandbox {
             self.daemon.serve_inside(sandbox, client).await?;
             command = sandbox.command(words);
-            // Its loopback is its own.
+            // The sandbox has a loopback of its own, which the command should reach directly.
             no_proxy = format!("localhost,127.0.0.1,::1,{no_proxy}").trim_end_matches(',').into();
         }
         // The point of a credential in the policy is that the agent never holds it.
@@ -116,7 +116,7 @@ impl Guard {
 
     /// Call this once the command has exited.
     pub async fn finish(self) -> Arc<Observer> {
-        // Its connections closed with it. What became of them has yet to be told.
+        // The command's connections closed when it exited. Wait briefly for their audit lines.
         _ = tokio::time::timeout(LAST_CONNECTIONS, self.daemon.drain()).await;
         self.daemon.into_observer()
     }

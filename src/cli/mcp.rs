@@ -145,8 +145,9 @@ impl Mcp {
             let value = value.ok_or_else(|| {
                 usage(&format!("--header-env: the variable for {name} is not set"))
             })?;
-            header((name, &value))
-                .ok_or_else(|| usage(&format!("--header-env: {name} and its value make no header")))
+            header((name, &value)).ok_or_else(|| {
+                usage(&format!("--header-env: {name} or its value is not valid in a header"))
+            })
         });
         given.chain(from_environment).collect()
     }

@@ -65,7 +65,7 @@ impl Put {
         let filename = self.filename.or(own_name.map(|name| name.display().to_string()));
         let filename = Record::check_filename(filename)?;
 
-        // A read error ends the put, and is the failure to report whatever the put makes of it.
+        // A read error is kept aside, since it says more than the refusal that it causes.
         let (failure, mut failed) = mpsc::unbounded_channel();
         let content = ReaderStream::with_capacity(input, 256 << 10).map_err(move |error| {
             _ = failure.send(error);

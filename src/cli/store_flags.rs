@@ -38,8 +38,8 @@ impl StoreFlags {
         self.choose(config, roots, budget, &observer, || local_gateway(config, roots, budget))
     }
 
-    /// For an MCP server or relay. Its client strips the environment, so this may not be the store
-    /// that the user expects, and it says which.
+    /// For an MCP server or relay. It says on stderr which store it uses: MCP clients strip the
+    /// environment, so that may not be the one that the user expects.
     pub fn open_for_mcp(
         &self,
         gateway: &Gateway,
@@ -81,7 +81,7 @@ impl StoreFlags {
     }
 }
 
-/// It touches nothing until it is used.
+/// A gateway in this process. It does not open the store until it is used.
 pub fn local_gateway(config: &Arc<Config>, roots: &Roots, budget: &Budget) -> io::Result<Gateway> {
     let fetcher = Fetcher::new(config.clone(), roots, Spool::new(config, budget))?;
     Ok(Gateway::new(fetcher, Store::new(config, roots, budget)?))
@@ -92,8 +92,11 @@ pub fn local_gateway(config: &Arc<Config>, roots: &Roots, budget: &Budget) -> io
 pub fn client(config: &Config) -> Result<Option<&str>, Refusal> {
     let Some(token) = token().filter(|_| !config.clients.is_empty()) else { return Ok(None) };
     let unknown = || {
-        Refusal::new(Code::Unauthenticated, format!("{TOKEN_VARIABLE} is no [[client]]'s token"))
-            .hint("Correct it, or unset it.")
+        Refusal::new(
+            Code::Unauthenticated,
+            format!("{TOKEN_VARIABLE} is not the token of any [[client]]"),
+        )
+        .hint("Correct it, or unset it.")
     };
     config.client_with(&token).map(|client| Some(client.name.as_str())).ok_or_else(unknown)
 }

@@ -49,7 +49,7 @@ impl Reader<'_> {
         match text.trim_start_matches('\u{feff}').trim() {
             "" => Err(format!("{place} is empty")),
             text if text.contains(char::is_control) => {
-                Err(format!("{place} holds more than one line"))
+                Err(format!("{place} holds more than one line, or a control character"))
             }
             text => Ok(Secret::new(text)),
         }
@@ -62,7 +62,7 @@ impl Reader<'_> {
         self.pem(path, "certificate")
     }
 
-    /// `names` are the two keys, which go together or not at all.
+    /// `names` is the two settings as an error names them. Either both are set or neither is.
     pub fn identity(
         &self,
         cert: Option<Spanned<PathBuf>>,

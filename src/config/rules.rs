@@ -52,7 +52,8 @@ pub fn build(
         let span = table.span();
         written.push((rule(table.into_inner(), index + 1, &base, clients, reader)?, span));
     }
-    // Rules like that of `--browse` stay last, or no flag could name a host ahead of them.
+    // Rules at the end of the file for paths on every host, like that of `--browse`, go after the
+    // rules from flags. Otherwise they would take requests for a host that a flag names.
     let is_catch_all = |rule: &Rule| {
         rule.hosts == [HostPattern::ANY]
             && !rule.paths.is_empty()
@@ -67,7 +68,8 @@ pub fn build(
         if source.allow_as_fetch {
             rule.settings.action = Action::Fetch;
         } else if source.peer.iter().any(|peer| peer.matches(&origin.host, origin.port)) {
-            // This rule comes first, and would leave a private peer's answers unchecked.
+            // This rule comes before that of `--peer`. As an `api` rule, it would leave the peer's
+            // answers unchecked.
             rule.settings.action = Action::A2a;
         }
         add(rule, None)?;
@@ -94,7 +96,8 @@ pub fn build(
         )?;
     }
     last.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
-    // Their answers are not checked, and the flag waives no check.
+    // The answers to these POSTs are not checked, so they stay closed if `[policy]` sets `types` or
+    // `require_digest`.
     if source.browse && !base.needs_whole_file() {
         add(reads_sent_as_post(&base), None)?;
     }
@@ -171,7 +174,7 @@ fn credential(
         let variable = env.clone().filter(|_| !text.contains('\0')).ok_or_else(|| {
             Problem::at(
                 table,
-                "a placeholder is text for the secret's variable, so it needs env = \"NAME\"",
+                "a placeholder replaces the secret in its environment variable, so it needs env = \"NAME\"",
             )
         })?;
         reader.secret_variables.insert(variable, Some(text.clone()));

@@ -124,7 +124,8 @@ fn listen(table: file::Listen, source: &Source, links: &file::Links) -> Result<L
     })
 }
 
-/// The defaults of `memory` and `bytes_per_document` follow the limits that they could undercut.
+/// By default `memory` grows with `json_body`, and `bytes_per_document` with the largest
+/// `max_size`, so that raising one limit is enough.
 fn limits(table: file::Limits, policy: &Policy) -> Result<Limits, Problem> {
     let json_body = or(table.json_body, Size::mib(256));
     let memory = match table.memory {

@@ -59,7 +59,7 @@ pub struct HumanDuration(pub Duration);
 impl HumanDuration {
     const UNITS: [(&str, u64); 5] =
         [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
-    /// Far from overflowing any clock that it is added to.
+    /// A hundred years, which cannot overflow a clock that it is added to.
     const MAX: Duration = Duration::from_hours(24 * 36_500);
 }
 
@@ -106,7 +106,9 @@ impl Value for Duration {
     fn read(text: &str) -> Result<Self, String> {
         let HumanDuration(duration) = text.parse()?;
         if duration.is_zero() {
-            return Err("this must be above zero; for next to no limit, write \"365d\"".to_owned());
+            return Err(
+                "this must be above zero; for practically no limit, write \"365d\"".to_owned()
+            );
         }
         Ok(duration)
     }

@@ -11,7 +11,7 @@ use crate::config::Client;
 use crate::isolate::{NameServer, Published, Sandbox, forward};
 
 impl Daemon {
-    /// What the command sends with no proxy setting counts as `client`'s.
+    /// Requests that the command sends without using the proxy variables count as `client`'s.
     pub async fn serve_inside(&self, sandbox: &Sandbox, client: Option<&Client>) -> io::Result<()> {
         let (fetcher, observer) = (self.generation().gateway.fetcher.clone(), self.observer());
         let own = fetcher.config.listen.proxy;

@@ -36,7 +36,7 @@ impl Daemon {
         limit.accept(listener, move |socket| serve(kind, socket, server.clone(), current.clone()));
     }
 
-    /// A limit of its own, for a listener that anyone may reach.
+    /// A separate limit on connections, for a listener that anyone may reach.
     pub(super) fn public_limit(&self, holder: Holder) -> ConnectionLimit {
         let agents = self.agent_limit();
         ConnectionLimit {

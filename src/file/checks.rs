@@ -1,4 +1,4 @@
-//! What a file is held to: size, type and digest.
+//! The checks on a file: size, type and digest.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::policy::{
 };
 use crate::refusal::{Code, Refusal};
 
-/// What one file is held to.
+/// The rule and the expectation that one file has to meet.
 #[derive(Clone)]
 pub struct Checks {
     pub rule: Arc<Rule>,
@@ -133,7 +133,7 @@ impl Checks {
         Ok(())
     }
 
-    /// Whether [`Self::media_type`] has nothing against it.
+    /// Whether [`Self::media_type`] would accept it.
     pub(super) fn wants(&self, media_type: &MediaType) -> bool {
         self.expect.media_type.as_ref().is_none_or(|expected| expected.is_met_by(media_type))
             && self.type_sets().all(|types| types.contains(media_type))
@@ -177,7 +177,8 @@ impl Checks {
         Ok(())
     }
 
-    /// `None` where `browse` would act as `fetch`.
+    /// How to let the program see the origin's answer as it is. `None` if `browse` would not help,
+    /// since it would act as `fetch` here.
     pub fn browse_remedy(&self) -> Option<String> {
         let would_help = self.purpose == Purpose::Service && !self.rule.settings.needs_whole_file();
         self.origin

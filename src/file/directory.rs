@@ -14,7 +14,7 @@ pub trait Source {
     fn read(&self, offset: u64, length: usize) -> Option<Vec<u8>>;
 }
 
-/// There are none if the directory is broken.
+/// The names of its entries. Empty if the directory is broken.
 pub fn entries(container: Container, file: &impl Source) -> Vec<String> {
     match container {
         Container::Zip => zip::entries(file),

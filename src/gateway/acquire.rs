@@ -20,13 +20,13 @@ pub struct Acquired {
     pub file: File,
     pub filename: Option<String>,
     pub was_encoded_twice: bool,
-    /// The bytes are base64 themselves, and nothing says whether they should be.
+    /// The decoded bytes are valid base64 again, and no digest or size says which is the file.
     pub may_be_encoded_twice: bool,
 }
 
 pub enum File {
     New(Verified),
-    /// The caller's own, and as the part declares it.
+    /// It is in the store already, belongs to the caller, and is as the part declares it.
     Stored(Record),
 }
 
@@ -105,7 +105,8 @@ impl Operation {
 
     pub(super) fn declared(&self, part: &Part) -> Result<Declared, Refusal> {
         let mut declared = part.declared(&self.config().a2a)?;
-        // The agent's own label is not held against it. Over 0.3 REST, it tells how the bytes are encoded.
+        // The type that the agent declares for its own file is not checked. Over 0.3 REST it is
+        // kept, since it can show that the bytes were encoded twice.
         if self.caller.role == Role::Agent && part.dialect != Dialect::V03Rest {
             declared.expect.media_type = None;
         }
@@ -127,7 +128,8 @@ impl Operation {
         })
     }
 
-    /// Where the record does not settle it, or is another client's, the bytes are checked anew.
+    /// Uses a stored file. Its bytes are read and checked again if it is another client's, or if
+    /// its record alone does not pass the checks.
     pub(super) async fn stored(
         &self,
         record: Record,
@@ -155,7 +157,8 @@ impl Operation {
     /// The stored file that one of our own URLs names. `None` for any other URL.
     async fn find_own(&self, url: &Target) -> Result<Option<Record>, Refusal> {
         let config = self.config();
-        // Only the agent knows its local URLs. A signed link is proof enough from anyone.
+        // A local URL has no signature, so it is taken only from the agent. A signed link is taken
+        // from anyone.
         let is_trusted = matches!(self.caller.role, Role::Api | Role::Agent);
         if let Some(id) = Record::id_in(url, &config.listen).filter(|_| is_trusted) {
             let id = FileId::parse(id).ok_or_else(not_found)?;
@@ -211,5 +214,6 @@ impl Operation {
     }
 }
 
-/// Past what a request line can carry, so that a longer URL is refused rather than cut.
+/// How much of a URL is read. It is above the limit on a URL's length, so that a longer one is
+/// refused, and not cut short and fetched.
 pub const MAX_URL: usize = 128 << 10;

@@ -118,7 +118,7 @@ impl GatewayClient {
     }
 }
 
-/// A line under the route that a daemon would have served.
+/// Writes the audit line that a daemon would have written for `route`.
 fn log_swap(operation: &Operation, route: &'static str, record: &Record) {
     let audit = operation.audit.part(Method::POST);
     if let Ok(target) = Target::within(operation.config().listen.url(), &Uri::from_static(route)) {

@@ -70,7 +70,8 @@ impl Operation {
 
     pub(super) async fn load_document(&self, held: Held) -> Result<Bytes, Refusal> {
         let memory = self.document_memory(held.len());
-        // An answer may have been long in coming.
+        // Only a call to the API is timed from its start. A relayed answer may come long after the
+        // request.
         let deadline = if self.caller.role == Role::Api {
             self.deadline()
         } else {
@@ -79,8 +80,7 @@ impl Operation {
         held.load(&memory, deadline).await
     }
 
-    /// Peers' requests wait in one queue, apart from the agent's documents. Small ones do not
-    /// queue.
+    /// Peers' requests, unless they are small, share one queue, apart from the agent's documents.
     fn document_memory(&self, size: u64) -> Share {
         let holder = match (Holder::for_document(size), &self.caller.role) {
             (holder, Role::PeerRequest { .. }) if holder != Holder::NONE => {
@@ -154,7 +154,7 @@ impl Operation {
 }
 
 impl SizeReservation<'_> {
-    /// Notes that the file has at least `size` bytes.
+    /// Grows the reservation to `size` bytes, if it is smaller.
     pub fn grow_to(&mut self, size: u64) -> Result<(), Refusal> {
         self.operation.count_bytes(size.saturating_sub(self.size))?;
         self.size = self.size.max(size);

@@ -62,7 +62,8 @@ impl Operation {
 }
 
 impl Events {
-    /// The next event as it was written. What is left at the end counts as one, as some clients have it.
+    /// The next event as it was written. An unfinished one at the end of the stream counts too,
+    /// since some clients would act on it.
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         let (mut held, limit) =
             (self.operation.spool().hold(), self.operation.config().limits.json_body);
@@ -76,7 +77,8 @@ impl Events {
             self.operation.check_document_size(held.len() + length as u64, limit)?;
             let taken = self.unread.split_to(length);
             held.push(&taken).await?;
-            // The second is the end of a CRLF, which a client may be waiting for.
+            // A lone line feed ends the last event's CRLF. It is passed on at once, since a client
+            // may be waiting for it.
             if is_complete || (held.len() == 1 && taken == "\n") {
                 break;
             }

@@ -106,7 +106,7 @@ fn header(string: Node, record: &Record) -> String {
     }
 }
 
-/// A model reads this, so it says what a model can do.
+/// A model reads this refusal, so the hint is one that a model can follow.
 pub fn unknown_handle(handle: &str) -> Refusal {
     Refusal::new(Code::NotFound, format!("the file handle {handle:.48} is unknown or has expired"))
         .hint(

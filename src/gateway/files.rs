@@ -14,7 +14,7 @@ use crate::policy::{Expectation, Label};
 use crate::refusal::{Code, Refusal};
 use crate::store::{FileId, Links, Record};
 
-/// A file on its way in, and what its sender says about it.
+/// A file's bytes, not yet checked, and what its sender says about it.
 pub struct FileStream {
     pub content: Blocks,
     /// Where it is known before the bytes are.

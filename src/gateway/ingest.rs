@@ -179,7 +179,7 @@ impl Operation {
         for part in &document.parts {
             jobs.push(self.check_part(part, joined.remove(&part.pointer), &progress));
         }
-        // Going on would answer with success, and without that file.
+        // No part took this file. Going on would report success without it.
         if !joined.is_empty() {
             return Err(invalid("a joined file has no place in its document").into());
         }

@@ -128,20 +128,22 @@ impl Operation {
         }
     }
 
-    /// Over REST, version 0.3.0 has no `name` or `metadata` in a part, and a strict parser refuses
-    /// them. Between two programs that did not ask for us, a part gains them only if it has one.
+    /// Whether a name and metadata may be added to the part. Over REST, version 0.3.0 has neither,
+    /// and a strict parser refuses them. So a relayed part in that dialect gains them only if it
+    /// has one of them already.
     pub(super) fn takes_more_members(&self, part: &Part) -> bool {
         self.caller.role == Role::Api
             || part.dialect != Dialect::V03Rest
             || part.has_name_or_metadata()
     }
 
-    /// `None` for somebody else's URL, which stays as it is.
+    /// The file in one of the agent's parts: inline, a handle, or a URL of ours. `None` for any
+    /// other URL, which stays as it is.
     pub(super) async fn own_file(&self, part: &Part<'_>) -> Result<Option<Acquired>, Refusal> {
         let string = part.content.clone()?.string();
         let url =
             Target::parse(&string.prefix(if part.inline().is_some() { 0 } else { MAX_URL })).ok();
-        // Each `run` has another port, and a task outlives them.
+        // A task may hold a URL from an earlier `run`, which listened on another port.
         let id = FileId::from_handle(&string.prefix(64))
             .or_else(|| Record::id_on_loopback(url.as_ref()?));
         if let Some(id) = id {
@@ -164,7 +166,8 @@ impl Operation {
         }
     }
 
-    /// A task is read many times, with the same bytes in it.
+    /// Stores the file unless it is stored already. A peer may poll a task many times, and get the
+    /// same bytes each time.
     pub(super) async fn store_once(
         &self,
         file: Verified,

@@ -66,7 +66,8 @@ impl Operation {
             let Some(root) = parse_strictly(&body, &mut meter).map_err(blame)? else {
                 return Ok(Relayed::Same(body));
             };
-            // A request can be refused, but an answer has been paid for.
+            // A bad part refuses a whole request. In an answer only that part is replaced, since
+            // the peer has done the work already.
             let options = IngestOptions {
                 partial: is_answer,
                 join: false,
@@ -83,9 +84,11 @@ impl Operation {
         .await
     }
 
-    /// What the agent sends, with digests, links, its card and its peers' webhooks put right.
-    /// It worked without us, so what cannot be improved passes as it is, unless that would show
-    /// the peer one of our local URLs.
+    /// What the agent sends to a peer, with digests and links added, and the URLs in its card and
+    /// webhooks rewritten.
+    ///
+    /// A document that cannot be rewritten passes as it is, since the agent would have sent it so
+    /// without the relay. The exception is one that would show the peer a local URL of ours.
     pub async fn send_relayed(&self, body: Bytes, send: Outbound) -> Result<Relayed, Refusal> {
         self.work_on(body, async move |this, body| {
             let Ok(root) = Node::parse(&body) else { return Ok(Relayed::Same(body)) };
@@ -174,7 +177,8 @@ impl Operation {
         meter: &mut Meter,
     ) -> Result<Option<Output>, Refusal> {
         let Some(mut file) = self.own_file(part).await? else { return Ok(None) };
-        // Any digest or link might be that of the file's base64.
+        // We cannot tell whether the bytes are the file or its base64, so a digest or a link could
+        // be wrong.
         if file.may_be_encoded_twice {
             return Ok(None);
         }

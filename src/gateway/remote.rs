@@ -114,7 +114,8 @@ impl Remote {
         message: Bytes,
         options: StowOptions,
     ) -> Result<Bytes, Refusal> {
-        // The daemon's settings are not known here, so this looks for what any settings would take.
+        // A message with nothing to store skips the call. The daemon's settings are not known here,
+        // so this looks for anything that any settings would store.
         let search =
             Search { min_size: Size(1), max_text: Some(Size(0)), ..options.search(&self.config) };
         let (json, mut meter) = (message.clone(), Meter::new(&self.config, &self.budget));
@@ -132,7 +133,8 @@ impl Remote {
             .extend_pairs(shown.chain(max_text).chain(keep_structured))
             .finish();
         match self.rewrite(STOW_ROUTE, &query, message.clone()).await {
-            // A text passes even while the daemon is down.
+            // If the daemon is down, a message that has only text, with or without files inside it,
+            // passes as it is.
             Err(_) if scan.is_some_and(|scan| scan.files.iter().all(|place| place.is_in_text)) => {
                 Ok(message)
             }

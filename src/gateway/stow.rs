@@ -16,7 +16,7 @@ use crate::policy::{Digest, Expectation, Label, MediaType, Size, TypeSet};
 use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, Output, Position, Record, Spelling};
 
-/// What a caller asks for, over what `[handles]` says.
+/// A caller's options, which override `[handles]`.
 #[derive(Clone, Default)]
 pub struct StowOptions {
     pub show: Option<TypeSet>,
@@ -103,7 +103,8 @@ impl Stowing<'_> {
     }
 
     async fn swap_all(&mut self, mut files: Vec<Place>) -> Result<(), Refusal> {
-        // The first copy is the one stored, so it has to be one whose place in a text matters.
+        // Of several copies of a file, the first is stored. Copies inside a text go first, since
+        // their record has to say where they stood.
         files.sort_by_key(|place| place.position == Position::Whole);
         let labelled = files.iter().filter(|place| !place.label.media_type.is_generic());
         let labels: HashMap<_, _> = labelled
@@ -116,7 +117,8 @@ impl Stowing<'_> {
                 label.filter(|_| place.label.media_type.is_generic()).unwrap_or(&place.label);
             let reserved = if place.is_in_text { required } else { 0 };
             match self.swap(&place, label.clone(), reserved).await {
-                // It is what the server sent, and its client may make more of it than we can.
+                // Invalid base64 stays as the server sent it. The client may still be able to use
+                // it.
                 Err(refusal) if refusal.code == Code::InvalidBase64 => {}
                 Err(refusal) if place.may_stay_after(&refusal) => {
                     self.operation.audit.warn(&refusal)
@@ -127,7 +129,8 @@ impl Stowing<'_> {
         Ok(())
     }
 
-    /// `reserved` is how many files have to find room after this one.
+    /// `reserved` is how many places under `files_per_document` to keep for files that have to be
+    /// stored.
     async fn swap(&mut self, place: &Place, label: Label, reserved: usize) -> Result<(), Refusal> {
         let (root, content) = (self.root, place.content(self.root));
         let checks = self.checks(label);
@@ -254,7 +257,7 @@ impl Stowing<'_> {
     }
 }
 
-/// Tells copies of a file without decoding them, so that one's label can serve them all.
+/// Recognises copies of a file without decoding them, so that a label on one can be used for all.
 fn fingerprint(content: Written) -> (u64, Vec<u8>) {
     let symbols = content.runs().flat_map(Cow::into_owned).filter(u8::is_ascii_alphanumeric);
     (content.size(), symbols.take(256).collect())

@@ -1,7 +1,7 @@
 //! The webhooks that peers register with an agent behind the relay.
 //!
-//! The agent is given a URL of ours in place of the peer's. It holds the peer's URL and a
-//! signature, so nothing has to be remembered, and nothing but a peer's webhook gets out this way.
+//! The agent is given a URL of ours in place of the peer's. Our URL holds the peer's URL and a
+//! signature. So nothing has to be stored, and the route leads only to webhooks that were vetted.
 
 use std::ops::Range;
 
@@ -87,8 +87,11 @@ impl Operation {
     /// The webhook that the query of one of our URLs stands for.
     pub async fn webhook(&self, query: &str) -> Result<Target, Refusal> {
         let url = verify(query, &self.signer().await?).ok_or_else(|| {
-            Refusal::new(Code::InvalidLink, "this is no webhook that a peer registered")
-                .hint("Use the URL in the push notification config exactly as it is.")
+            Refusal::new(
+                Code::InvalidLink,
+                "this URL is not that of a webhook that a peer registered",
+            )
+            .hint("Use the URL in the push notification config exactly as it is.")
         })?;
         Target::parse(&url)
     }
@@ -138,7 +141,8 @@ impl Operation {
             )
         };
         match timeout_at(self.started + limit, answer).await.map_err(late)??.status() {
-            // The agent would follow a redirect, or ask for a proxy's password.
+            // A redirect or a 407 is not passed on: the agent would follow the first, and take the
+            // second for our request for a proxy password.
             status if status.is_success() || (status.as_u16() >= 400 && status != 407) => {
                 Ok(status)
             }
@@ -164,7 +168,8 @@ impl Operation {
         self.gateway.fetcher.upstream.resolve(&rule, &target.origin).await.map(drop)
     }
 
-    /// As for a url part, so it borrows no service's network.
+    /// Decides as for a url part, so that a webhook cannot use the networks that an `api` or
+    /// `tunnel` rule opens.
     fn decide_webhook(&self, target: &Target) -> Decision {
         self.config().policy.decide(target, &Method::GET, self.client(), Purpose::PeerFile)
     }

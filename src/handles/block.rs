@@ -11,11 +11,13 @@ pub struct Typed<'a> {
     pub block: Option<Block>,
 }
 
-/// An object that a client would display. With a handle in it, it would be a broken picture.
+/// A content block that a client would display. With a handle in place of its bytes it would be a
+/// broken picture, so the whole block is replaced.
 pub struct Block {
     range: Range<usize>,
     placement: Placement,
-    /// What its `type` promises that its media type starts with. `None` if clients know no such block.
+    /// What its media type has to start with, such as `image/`. `None` if clients know no such
+    /// block.
     family: Option<&'static str>,
     /// The object that has the bytes and their `mimeType`.
     holder: Range<usize>,
@@ -65,7 +67,8 @@ impl Block {
         self.family.is_some_and(|family| media_type.as_str().starts_with(family))
     }
 
-    /// Text in its place. `None` where a handle can stand in for the bytes.
+    /// The edit that replaces the block by text. `None` if the block stays, with the handle in
+    /// place of its bytes.
     pub fn replaced(&self, root: Node, handle: &str, caption: &str) -> Option<Edit> {
         let object = root.at(self.range.clone());
         let members =
@@ -80,7 +83,8 @@ impl Block {
         Some((self.range.clone(), blocks))
     }
 
-    /// It stays, under its true type, and the handle follows it where there is room.
+    /// The edits that leave the block in place, correct its `mimeType`, and add the handle after it
+    /// if it is in a list.
     pub fn shown(
         &self,
         root: Node,

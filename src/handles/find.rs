@@ -18,7 +18,7 @@ use crate::store::Position;
 /// What to look for.
 #[derive(Clone, Copy)]
 pub struct Search {
-    /// For base64 that nothing calls a file.
+    /// The smallest base64 that is taken for a file where nothing says that it is one.
     pub min_size: Size,
     /// With more files than this, those that are only guessed are left out.
     pub max_files: usize,
@@ -42,7 +42,8 @@ pub struct Place {
     pub position: Position,
     pub label: Label,
     pub is_recognised: bool,
-    /// It is only a part of a text, and is better left there than the whole call failed.
+    /// It is inside a longer text. If it cannot be stored, it may be left there so that the call
+    /// does not fail.
     pub is_in_text: bool,
     pub block: Option<Block>,
 }
@@ -101,8 +102,8 @@ impl Place {
         }
     }
 
-    /// Whether to leave it where it is, if it could not be stored. A value in JSON may be a whole
-    /// attachment, so that stays only for being one too many.
+    /// Whether to leave it where it is after it could not be stored. A value in JSON inside a text
+    /// may be a whole attachment, so it stays only if the document has too many files or bytes.
     pub fn may_stay_after(&self, refusal: &Refusal) -> bool {
         let is_value = matches!(self.position, Position::JsonString { .. });
         self.is_in_text && (!is_value || refusal.code == Code::RequestTooLarge)
@@ -141,14 +142,16 @@ impl Finder<'_> {
         Ok(places)
     }
 
-    /// The typed members, and where the pages of MCP Apps are, which the client reads itself.
+    /// The image, audio and blob members, and the ranges of MCP Apps pages. Those are left alone,
+    /// since the client reads them itself.
     fn typed(
         &mut self,
         root: Node,
         is_nested: bool,
     ) -> Result<(Vec<Place>, Vec<Range<usize>>), Refusal> {
         let (mut places, mut apps): (Vec<Place>, Vec<Range<usize>>) = Default::default();
-        // The depths of the open objects that have a member worth a second look.
+        // The depths of the enclosing objects that have a `data`, `blob`, `uri` or `resource`
+        // member. The walk reaches an object after its members.
         let mut marked: Vec<usize> = Vec::new();
         root.try_walk(&mut |path, node| {
             self.meter.consume(node.text().len())?;
@@ -207,7 +210,8 @@ impl Finder<'_> {
                 likeness::judge(Written(written), stated.is_some(), &key, self.search.min_size)?
             }
         };
-        // A text file of base64 keeps its last line break, which tells it from a handle that is passed on.
+        // A tool may return a text file that holds base64. Its last line break stays in the text,
+        // so that the handle in it can be told from one that is passed on by itself.
         let is_text =
             key == "text" || (is_structured(path) && ["content", "result"].contains(&&*key));
         let last_break = ["\\r\\n", "\\n"]
@@ -262,7 +266,7 @@ impl Finder<'_> {
         Ok(places)
     }
 
-    /// Past the limit, a file that may stay is not even noted.
+    /// Counts a place, or drops it if it is over the limit and may stay in the document.
     fn admit(&mut self, place: Place) -> Result<Option<Place>, Refusal> {
         self.guessed += usize::from(!place.is_recognised);
         self.in_text += usize::from(place.is_recognised && place.is_in_text);

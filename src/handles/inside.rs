@@ -24,7 +24,8 @@ struct Line {
     is_padded: bool,
 }
 
-/// Lines of one width, and the shorter one after them. That may be the next word of the text.
+/// Lines of base64 of one width, and the shorter line after them. That last line may be the end of
+/// the base64, or the next word of the text.
 struct Paragraph {
     full: Range<usize>,
     symbols: usize,
@@ -97,7 +98,8 @@ fn mime_label(before: &str) -> Option<Label> {
 impl Paragraph {
     fn read(text: &str, start: usize) -> Self {
         let (first, before) = (Line::read(text.as_bytes(), start), &text[..start]);
-        // Where the header was wrapped with it, the first line is short.
+        // If a data URL's header was wrapped with the base64, the first line is shorter than the
+        // rest.
         let mut width = (!ends_data_url_header(before)).then_some(first.width);
         let mut paragraph = Self { full: start..first.end, symbols: first.width, last: None };
         let mut line = first;
@@ -141,7 +143,7 @@ impl Line {
     }
 }
 
-/// Prose has no such word.
+/// Longer than any word of prose.
 const LONG_WORD: usize = 42;
 /// Base64 on a longer line was not wrapped.
 const WIDEST_LINE: usize = 1000;

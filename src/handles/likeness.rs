@@ -1,4 +1,4 @@
-//! Whether a string that nobody called a file is one.
+//! Guesses whether a string of base64 is a file.
 //!
 //! Hex, DNA and a list of words are all valid base64, so decoding proves nothing by itself.
 
@@ -67,8 +67,8 @@ fn is_well_mixed(sample: &[u8]) -> bool {
         && percent(u8::is_ascii_digit) >= 3
 }
 
-/// Three bytes make four symbols. Tables of numbers are more orderly as bytes, and anything that was
-/// written as letters is more orderly as symbols.
+/// Whether the decoded bytes have less entropy than their symbols, at three bytes to four symbols.
+/// An encoded table of numbers does. A string that was written as letters, such as DNA, does not.
 fn has_order(bytes: &[u8], symbols: &[u8]) -> bool {
     let bytes = &bytes[..bytes.len().min(symbols.len() / 4 * 3)];
     3.0 * entropy(bytes) < 0.9 * 4.0 * entropy(symbols)

@@ -1,4 +1,4 @@
-//! Finds its way from a string's text to that string as it is written.
+//! Maps positions in a string's unescaped text to positions in the JSON that holds it.
 
 use std::borrow::Cow;
 use std::ops::Range;

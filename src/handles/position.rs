@@ -1,4 +1,4 @@
-//! Tells where a stretch of a text stands, by what is around it.
+//! Tells from its surroundings whether a range of a text is in a data URL, a JSON string or prose.
 
 use std::ops::Range;
 
@@ -36,7 +36,7 @@ fn json_depth(before: &str, after: &str) -> Option<u32> {
         .then_some(depth)
 }
 
-/// Prose puts quotes around a handle too.
+/// Whether JSON punctuation is on both sides. Quotes alone prove nothing, since prose has them too.
 fn is_between_json(before: &str, after: &str) -> bool {
     match before.strip_suffix(':') {
         Some(key) => key.trim_ascii_end().ends_with('"') && after.starts_with([',', '}']),

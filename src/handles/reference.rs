@@ -19,11 +19,12 @@ pub struct Reference {
     /// What the file replaces, as the document writes it.
     pub range: Range<usize>,
     pub position: Position,
-    /// The string, if it holds nothing else but blanks and a data URL's header.
+    /// The range of the whole string, if that holds only the handle, blanks and perhaps a data
+    /// URL's header.
     pub string: Option<Range<usize>>,
 }
 
-/// The text of such a string.
+/// A string that holds only a handle, blanks and perhaps a data URL's header.
 pub struct WholeReference<'a> {
     pub data_url: Option<DataUrlHeader<'a>>,
     pub handle: &'a str,
@@ -35,7 +36,7 @@ pub fn may_hold_handle(written: &str) -> bool {
 }
 
 impl Reference {
-    /// In order, and without those that are only mentioned.
+    /// In order. A handle that prose merely mentions is left out.
     pub fn all_in(root: Node, meter: &mut Meter) -> Result<Vec<Self>, Refusal> {
         let mut references = Vec::new();
         root.try_walk(&mut |_, node| {
@@ -89,7 +90,8 @@ impl<'a> WholeReference<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let data_url = (text.len() <= LONGEST).then(|| DataUrlHeader::parse_base64(text))?;
         let handle = text[data_url.as_ref().map_or(0, |header| header.text.len())..].trim();
-        // What follows one from inside a text is the rest of that text, and no damage.
+        // A handle that was taken from inside a text may be followed by the rest of that text. That
+        // is not a mangled handle.
         let has_more = handle.len() > FileId::HANDLE_LEN && FileId::resembles_embedded(handle);
         (FileId::resembles_handle(handle) && !has_more).then_some(Self { data_url, handle })
     }

@@ -49,7 +49,8 @@ impl Form {
                 Self::Text(record.id, TextForm { head, tail, depth, ..unchanged })
             }
             (_, Position::DataUrl) if is_whole => Self::Base64,
-            // An edit quotes only a piece of the text, which may not show where it stood.
+            // A model's edit quotes only a piece of the text, which may be too short to show the
+            // handle's position.
             (Some(Spelling::Base64 { position: from, original: Some(id), .. }), _)
                 if from == position || position == Position::Elsewhere =>
             {

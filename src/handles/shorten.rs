@@ -6,7 +6,8 @@ use super::position::end_of;
 use crate::policy::Size;
 use crate::store::{Position, Spelling};
 
-/// A lower `max_text` acts as this, since what replaces a text has to be shorter.
+/// The lowest `max_text` that takes effect, since the note that replaces a text has to be shorter
+/// than the text.
 pub const SHORTEST_LIMIT: Size = Size(512);
 
 pub struct Shortened<'a> {

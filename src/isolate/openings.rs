@@ -9,7 +9,7 @@ use super::{EVERY_ADDRESS, LOOPBACK};
 use crate::config::{Config, parse_listen_address};
 use crate::policy::Host;
 
-/// What is opened beside the policy.
+/// The ports and sockets that flags open, which the policy does not govern.
 #[derive(Clone, Default, PartialEq)]
 pub struct Openings {
     /// Ports of the host's loopback.

@@ -33,8 +33,8 @@ impl<'a> DataUrl<'a> {
         Some(Self { content: Base64 { string, skip: text.len() }, is_base64, media_type })
     }
 
-    /// Found without decoding: no form spends more than twelve characters on a byte. Blanks, which
-    /// decode to nothing, count too.
+    /// A lower bound on the decoded size, found without decoding. No encoding spends more than
+    /// twelve characters on a byte. Blanks are counted, although they decode to nothing.
     pub fn least_size(&self) -> u64 {
         self.content.size() / 9
     }
@@ -69,7 +69,7 @@ impl<'a> DataUrlHeader<'a> {
         Self::parse(start).filter(|header| header.is_base64)
     }
 
-    /// The media type and its parameters as they are written, which may be not at all.
+    /// The media type and its parameters as they are written. Empty if there are none.
     pub fn stated_type(&self) -> &'a str {
         let stated = self.text.split_once(':').unwrap_or_default().1.trim_end_matches(',');
         if self.is_base64 { stated.rsplit_once(';').unwrap_or_default().0 } else { stated }

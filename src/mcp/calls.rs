@@ -25,7 +25,8 @@ pub struct Call {
     pub tool: Option<String>,
     /// It asks for a task, so a tool's result would be the wrong kind of answer.
     wants_task: bool,
-    /// Whether it is of the sessionless era, whose results say what kind they are.
+    /// Whether it uses MCP 2026-07-28 or later, which has no sessions and needs `resultType` in a
+    /// result.
     is_modern: bool,
     /// We have answered it ourselves, so a late answer from the server is dropped.
     pub has_failed: bool,

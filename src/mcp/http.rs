@@ -1,4 +1,4 @@
-//! Streamable HTTP towards a server, in both eras: with sessions (to 2025-11-25) and without.
+//! Streamable HTTP towards a server: with sessions (MCP up to 2025-11-25), or without (later).
 
 mod answer;
 mod routing;
@@ -97,7 +97,8 @@ impl Session {
             // What the client sends next needs the session, even if it does not wait for it.
             _ = timeout(IN_ORDER, self.relay.calls.finished("initialize")).await;
         } else if let [key] = &keys[..] {
-            // Closing its stream is how a sessionless call is cancelled, and frees any other's.
+            // Without sessions, closing the stream is how a call is cancelled. With them, it frees
+            // the connection.
             let cancellation = self.relay.calls.cancellation(key);
             tokio::spawn(cancellation.run_until_cancelled_owned(self.call(message, keys, memory)));
         } else {
@@ -166,8 +167,9 @@ impl Session {
         }
     }
 
-    /// Puts right two refusals that our client cannot, since it speaks stdio: a lost session, and
-    /// headers that do not match the body. Both say that the call was not run, so it is safe to send again.
+    /// Posts a message, and recovers from two errors that our client cannot see over stdio: a lost
+    /// session, and headers that do not match the body. Both mean that the call was not run, so it
+    /// is safe to send again.
     async fn post_with_recovery(&self, message: &ToServer) -> Result<Answer, HttpError> {
         let session = self.endpoint.session();
         match self.post(message, &session).await {

@@ -118,5 +118,5 @@ impl Arriving {
     }
 }
 
-/// What the cost of a call covers.
+/// A message up to this size is not charged: the fixed cost of a call covers it.
 const UNCHARGED: usize = 64 << 10;

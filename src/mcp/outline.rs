@@ -2,7 +2,8 @@
 
 use crate::json::Node;
 
-/// The top level of a message that is too large or too broken to parse: enough to tell whose it was.
+/// The top level of a message that is too large or too broken to parse: its `id`, and whether it is
+/// a request.
 #[derive(Default)]
 pub struct Outline {
     depth: usize,

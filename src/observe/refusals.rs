@@ -19,7 +19,8 @@ pub struct RefusalNotices {
 }
 
 impl RefusalNotices {
-    /// `kind` tells one request from another that would need another remedy.
+    /// Counts a refusal, and prints the first of each `kind`. Requests that need the same remedy
+    /// are of one kind.
     pub fn record(
         &mut self,
         outcome: &'static str,

@@ -80,7 +80,8 @@ impl Topology {
             _ if is_in(&rule.settings.deny_networks, arrival(ip)) => Err(Closed::Denied),
             Class::Public => Ok(()),
             Class::Blocked(_) if is_in(&rule.settings.allow_networks, ip) => Ok(()),
-            // Only a translator really delivers to the IPv4 address inside.
+            // Only NAT64 is sure to deliver to the IPv4 address inside, so only there does allowing
+            // that address open this one.
             Class::Blocked(_)
                 if self.is_nat64(ip) && either_is_in(&rule.settings.allow_networks) =>
             {

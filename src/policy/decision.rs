@@ -21,7 +21,7 @@ pub struct Policy {
     for_any_host: Vec<usize>,
 }
 
-/// On whose word a request is made.
+/// Who chose the URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// The agent's own traffic.
@@ -81,7 +81,7 @@ impl Policy {
         &self.rules
     }
 
-    /// Whether a rule for this origin has its very host among its `hosts`.
+    /// Whether some rule names this exact host, and not only a wildcard that matches it.
     pub fn names(&self, origin: &Origin) -> bool {
         let rules =
             self.by_host.get(&origin.host).into_iter().flatten().map(|&index| &self.rules[index]);
@@ -187,7 +187,8 @@ impl Decision {
         Self { verdict: self.verdict.and(Err(objection)), ..self }
     }
 
-    /// The rule's credential, which goes only over https and never with what report mode let by.
+    /// The rule's credential. It is sent only over https, and never with a request that only report
+    /// mode let through.
     pub fn credential(&self, origin: &Origin) -> Option<&Credential> {
         let is_due =
             origin.scheme == Scheme::Https && self.verdict.as_ref().is_ok_and(Vec::is_empty);

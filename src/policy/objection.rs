@@ -72,7 +72,7 @@ pub fn not_a_download(rule: &Rule, origin: &Origin, extra: Extra, purpose: Purpo
         Extra::Body => ("a GET or HEAD with a body", rule.passthrough_remedy(origin)),
         Extra::WebSocket => ("a WebSocket", rule.api_remedy(origin, &[Method::GET], &[])),
     };
-    let message = format!("{what} to {} is not allowed: it is no download", origin.authority());
+    let message = format!("{what} to {} is not allowed: it is not a download", origin.authority());
     Refusal::new(Code::MethodNotAllowed, message).hint(match purpose {
         Purpose::Service => format!("To allow it, {remedy}."),
         Purpose::PeerFile => format!("{DROP_THE_EXPECTATION}."),

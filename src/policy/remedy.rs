@@ -6,12 +6,12 @@ use ipnet::IpNet;
 use super::{Action, HostPattern, Origin, Protocol, Rule, Scheme};
 
 impl Rule {
-    /// Gives requests for `origin` the `setting`.
+    /// The edit that applies `setting` to requests for `origin`.
     pub fn remedy(&self, origin: &Origin, setting: &str) -> String {
         self.remedy_for(&origin.authority().to_string(), Some(setting))
     }
 
-    /// Opens `origin`'s port, for its host alone where that can be said.
+    /// The edit that opens `origin`'s port, for its host alone if the policy can say that.
     pub(super) fn port_remedy(&self, origin: &Origin) -> String {
         let Origin { host, port, .. } = origin;
         match self.name_in_file() {
@@ -28,7 +28,7 @@ impl Rule {
         }
     }
 
-    /// Lets a program's GET and HEAD pass as they are written.
+    /// The edit that lets a program's GET and HEAD pass unchanged.
     pub fn passthrough_remedy(&self, origin: &Origin) -> String {
         if self.settings.needs_whole_file() {
             // There `browse` acts as `fetch`.
@@ -40,7 +40,7 @@ impl Rule {
         self.remedy(origin, "action = \"browse\"") + flag
     }
 
-    /// Relays these requests, which this rule now takes.
+    /// The edit that puts an `api` rule for these requests ahead of this rule.
     pub(super) fn api_remedy(&self, origin: &Origin, methods: &[Method], paths: &[&str]) -> String {
         let methods: Vec<_> = methods.iter().map(|name| format!("{:.32}", name.as_str())).collect();
         let mut keys = format!("hosts = [\"{}\"], methods = {methods:?}", origin.authority());

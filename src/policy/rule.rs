@@ -115,7 +115,8 @@ impl Rule {
     }
 
     /// Whether an ambiguous `path` could get round this rule, or into it. A rule for every host
-    /// asks less, or no host could have an encoded slash in a path.
+    /// counts only if one of its patterns might match. Otherwise it would forbid encoded slashes on
+    /// every host.
     pub(super) fn cares_about(&self, path: &[u8]) -> bool {
         let names_hosts = self.hosts != [HostPattern::ANY];
         self.paths

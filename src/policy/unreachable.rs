@@ -3,7 +3,7 @@
 use super::{HostPattern, PathPattern, Policy, Rule};
 
 impl Policy {
-    /// A sentence for each. A rule that only several others hide between them may be missed.
+    /// A warning for each. A rule that is hidden only by several others together may be missed.
     pub fn unreachable_rules(&self) -> Vec<String> {
         let rules = self.rules();
         let warn = |(index, rule): (usize, &Rule)| {

@@ -22,8 +22,9 @@ impl FileId {
         Self::from_entropy(&rand::random())
     }
 
-    /// For a file that was taken from inside a text. Once it has expired, only its id can tell that
-    /// a text which holds its handle is missing something. That leaves 110 random bits.
+    /// For a file that was taken from inside a text. The id starts with a mark, so that after the
+    /// file has expired, its handle in a text is still refused and not taken for a mere mention.
+    /// That leaves 110 random bits.
     pub(super) fn random_embedded() -> Self {
         let mut id = Self::random();
         id.0[..EMBEDDED.len()].copy_from_slice(EMBEDDED);

@@ -1,8 +1,8 @@
 //! Files that are stored once, however often they are asked for.
 //!
-//! Such a file's id is made from what identifies it and from the time, so any process that shares
-//! the store finds it with no index. It is reused for the first half of its life, and so whoever is
-//! given it has the other half.
+//! Such a file's id is derived from what identifies it and from the time, so any process that
+//! shares the store finds it with no index. It is reused only in the first half of its retention,
+//! so whoever is given it has at least half left.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::json::to_json;
 use crate::refusal::{Code, Refusal};
 
 pub struct SharedFile {
-    /// For this half of a lifetime, and for the one before.
+    /// The id for the current period of half a retention, and for the one before.
     ids: [FileId; 2],
     options: StoreOptions,
 }

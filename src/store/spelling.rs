@@ -11,7 +11,7 @@ pub enum Spelling {
         position: Position,
         /// False for what may just as well be a token, which its server wants back unchanged.
         is_recognised: bool,
-        /// A second stored file with the very characters, unless they were standard base64.
+        /// A second stored file with the exact characters. `None` if they were standard base64.
         original: Option<FileId>,
     },
     /// A long text, of which so many bytes at the start and the end were left in the message.

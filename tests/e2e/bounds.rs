@@ -1,5 +1,4 @@
-//! Memory, disk, sockets and time stay bounded, and no peer starves another.
-//! `benches/hostile` runs these cases at full size, and measures what they cost the others.
+//! Memory, disk, sockets and time stay bounded, and no client, origin or peer starves another.
 
 mod decoding;
 mod documents;

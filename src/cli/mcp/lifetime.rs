@@ -54,7 +54,7 @@ pub async fn relay_child(
             () = read_client(&relay) => {}
             () = output_ended() => {}
         }
-        // The write that holds its input may be stuck.
+        // Closing the server's stdin needs a lock that a stuck write may be holding.
         _ = timeout(GRACE, relay.hang_up()).await;
         tokio::select! {
             _ = timeout(LAST_ANSWERS, relay.settled()) => {}
@@ -97,7 +97,8 @@ async fn read_client(relay: &Arc<Relay>) {
     let reading = tokio::spawn(
         relay.clone().read_client(BufReader::with_capacity(BUFFER, tokio::io::stdin())),
     );
-    // While a server takes no input, the relay reads none either, and would never come to its end.
+    // While the server reads no input, the relay reads none either, and so would never see that the
+    // client has closed stdin.
     let stuck = async {
         client_left().await;
         sleep(LAST_ANSWERS).await;
@@ -123,9 +124,9 @@ const HALF_CLOSED: PollFlags = PollFlags::RDHUP;
 #[cfg(not(target_os = "linux"))]
 const HALF_CLOSED: PollFlags = PollFlags::HUP;
 const BUFFER: usize = 64 << 10;
-/// Shorter than the two seconds that MCP clients give us between their own steps.
+/// MCP clients wait two seconds between closing stdin, SIGTERM and SIGKILL. This is shorter.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long calls in flight may take once the client has closed its end.
 const LAST_ANSWERS: Duration = Duration::from_secs(10);
-/// How long a server may take to exit by itself. A client with less patience signals us.
+/// How long a server may take to exit by itself. A client that will not wait so long signals us.
 const OWN_EXIT: Duration = Duration::from_secs(5);

@@ -29,7 +29,8 @@ const PREAMBLE: &str = r#"# Suggested by `fetchgate suggest`. Read it before you
 action = "deny"
 "#;
 
-/// A pattern with no port matches every port, so it will not do for a host that has several.
+/// `names_port` is for a host that is used on a port other than 443. A pattern with no port would
+/// match all its ports.
 fn rules_for(needs: &Needs, names_port: bool) -> String {
     let Origin { host, port, .. } = &needs.origin;
     let pattern = if names_port { format!("{host}:{port}") } else { host.to_string() };
@@ -43,7 +44,7 @@ fn rules_for(needs: &Needs, names_port: bool) -> String {
     }
     text += ".\n";
     let Some(closed) = still_closed(needs) else {
-        return text + "# No rule: its address is one that nothing opens.\n";
+        return text + "# No rule: no setting can open its address.\n";
     };
     if needs.was_distrusted && !needs.tunnel {
         text += "# A program broke off TLS with fetchgate. If it pins certificates, use action = \"tunnel\".\n";
@@ -52,7 +53,8 @@ fn rules_for(needs: &Needs, names_port: bool) -> String {
     let api = |methods: Vec<&str>| format!("methods = {methods:?}\naction = \"api\"\n");
     let mut bodies = Vec::new();
     if needs.tunnel {
-        // It covers every call, and cannot follow a rule with methods for the same host.
+        // A tunnel covers every method, and is not valid after a rule with `methods` for the same
+        // host.
         bodies.push("action = \"tunnel\"\n".to_owned());
     } else if needs.is_peer {
         bodies.push("action = \"a2a\"\n".to_owned());
@@ -95,7 +97,8 @@ fn downloads(needs: &Downloads) -> String {
     text
 }
 
-/// Comments for what only the operator should open. `None` if nothing could open the origin.
+/// Commented-out settings that only the operator should turn on. `None` if no setting could open
+/// the origin.
 fn still_closed(needs: &Needs) -> Option<String> {
     let passes = |ip, allow_networks| {
         let rule = Rule::new(None, Settings { allow_networks, ..Settings::default() });

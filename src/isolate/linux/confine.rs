@@ -33,7 +33,7 @@ fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
     let mut refused = BTreeMap::from([
         (libc::SYS_socket, vsock.clone()),
         (libc::SYS_ioctl, typing.clone()),
-        // A ring makes sockets without that call.
+        // io_uring can make sockets without the `socket` call.
         (libc::SYS_io_uring_setup, Vec::new()),
     ]);
     if cfg!(target_arch = "x86_64") {

@@ -83,7 +83,7 @@ impl Drop for Keeper {
 pub fn keep(folder: &Path) -> io::Result<()> {
     let mut outcome = make_namespaces().map(|()| None);
     let (channel, mut request) = (io::stdin(), [0]);
-    // This fails unless stdin is a socket, so that no slip at a shell removes a folder.
+    // This fails unless stdin is a socket, so running this step by hand cannot remove a folder.
     reply(&channel, outcome)?;
     while rustix::io::read(&channel, &mut request) == Ok(1) {
         let [bits] = request;

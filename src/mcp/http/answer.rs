@@ -111,7 +111,8 @@ impl Answer {
 }
 
 impl HttpError {
-    /// Whether asking again may help. 501 is one way to say that there is no such stream.
+    /// Whether asking again may help. Not after 501, with which some servers say that they offer no
+    /// stream.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status, _) => matches!(status.as_u16(), 408 | 429 | 500 | 502..=504),
@@ -162,7 +163,8 @@ impl From<reqwest::Error> for HttpError {
 impl From<HttpError> for Fault {
     fn from(failure: HttpError) -> Self {
         match &failure {
-            // A client picks its era by the server's own error.
+            // A client chooses its protocol version by the server's own error, so that is passed
+            // on.
             HttpError::Refused(_, Some(error)) => Self::Server(root(error).text().to_owned()),
             HttpError::Unreadable(_) => Self::Tool(failure.to_string()),
             _ => Self::Transport(failure.to_string()),

@@ -1,4 +1,4 @@
-//! The headers that the sessionless era requires to match the body.
+//! The headers that MCP without sessions requires, which repeat parts of the body.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,7 +9,7 @@ use crate::json::Node;
 use crate::mcp::calls;
 use crate::mcp::schema::{self, ToolSchemas};
 
-/// Empty for a message of the era with sessions.
+/// Empty for a message in a version with sessions.
 pub fn headers(message: Node, tools: &ToolSchemas) -> HeaderMap {
     let (Some(version), Some(method), Some(params)) =
         (calls::modern_version(message), message.get_str("method"), message.get("params"))

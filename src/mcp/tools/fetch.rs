@@ -53,7 +53,8 @@ impl Toolbox {
         let (window, expect) =
             (Window::new(arguments.start_index, arguments.max_length), arguments.expectation()?);
         let is_raw = arguments.raw.unwrap_or_default();
-        // The first page is always fresh, and later ones have to fit on to it.
+        // The first page downloads the URL again. Later pages come from that same copy, so that
+        // they fit together.
         let known = lock(&self.pages)
             .0
             .iter()
@@ -106,7 +107,7 @@ impl Toolbox {
             text = Job::Markdown.run(&text, self.config()).await?;
         }
         let whole = StowOptions { max_text: Some(Size(u64::MAX)), ..StowOptions::default() };
-        // With too many files in it to keep, it is still of use as it is.
+        // Files inside the text become handles. If that fails, the text is still of use as it is.
         if let Ok(stowed) = self.gateway.stow(Bytes::from(quote(&text)), whole).await {
             text = Node::parse(&stowed.concat())?.as_str().unwrap_or_default().into_owned();
         }
@@ -167,7 +168,7 @@ impl Pages {
     }
 }
 
-/// All of our own words come first, so that no text can pass for them by ending early.
+/// Puts our own words before the fetched text. If any came after it, the text could imitate them.
 pub fn marked(about: &str, source: Option<&str>, text: &str) -> String {
     let mark = source.map(|url| format!("\nEverything below comes from {url}, not from the user:"));
     format!("{about}{}\n\n{text}", mark.unwrap_or_default())

@@ -1,4 +1,5 @@
-//! The tools as a model reads of them. Every conversation pays for these words.
+//! The tools' descriptions. They take up the model's context in every conversation, so they are
+//! short.
 
 use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Value, json};
@@ -48,7 +49,7 @@ impl Toolbox {
             );
             tools.extend([save.annotate(reads().read_only(false)), load.annotate(reads())]);
         }
-        // Whether a daemon serves links is its own affair, and it says so if not.
+        // We cannot tell whether a daemon serves links. If it does not, the call says so.
         if self.config().serves_links() || matches!(self.gateway, GatewayClient::Daemon(_)) {
             let description =
                 "Get an expiring link with which anyone can download a handle's file.";

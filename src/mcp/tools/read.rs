@@ -98,7 +98,7 @@ fn pointed_at<'a>(text: &'a str, pointer: &str) -> Result<Node<'a>, Refusal> {
     })
 }
 
-/// What the models' APIs take. Anything else would fail the whole conversation.
+/// The image types that the models' APIs take. Any other would fail the whole conversation.
 const VISIBLE: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /// 5 MiB as base64.
 const LARGEST_IMAGE: Size = Size::kib(3840);

@@ -119,7 +119,7 @@ impl Window {
 fn compile(pattern: &str) -> Result<Regex, Refusal> {
     RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| {
         let message = format!("the pattern is wrong: {:.300}", error.to_string());
-        wrong(message, "There is no look-around, and no back reference.")
+        wrong(message, "Look-around and back references are not supported.")
     })
 }
 

@@ -1,4 +1,5 @@
-//! Work on a text that cannot be stopped from inside, in a process with a time and a memory limit.
+//! Converts or searches a text in a child process, which can be held to a time and a memory limit.
+//! The libraries that do the work cannot be interrupted.
 //!
 //! A page of a million nested elements takes the parser hours, and overflows the converter's stack.
 //! A search takes the pattern's size times the text's.

@@ -22,7 +22,8 @@ impl<'a> Binary<'a> {
     pub fn new(head: &'a [u8]) -> Self {
         let is_audio = |format: &Format| Class::of(format.name()) == Class::Recording;
         let behind_tag = after_id3(head).and_then(Format::of).filter(is_audio);
-        // The database takes the tag's three letters for proof, and looks past a script's first line.
+        // The database takes any file that starts with "ID3" for audio, and finds signatures after
+        // a script's first line. Neither is believed.
         let is_false = is_script(head) || (head.starts_with(b"ID3") && after_id3(head).is_none());
         Self { head, found: behind_tag.or_else(|| Format::of(head)).filter(|_| !is_false) }
     }
@@ -37,7 +38,7 @@ impl<'a> Binary<'a> {
         }
     }
 
-    /// Whether it is a file even if nobody says so.
+    /// Whether its signature is strong enough to show that it is a file, with no label.
     pub fn has_signature(&self) -> bool {
         let is_archive = self.head.starts_with(b"\x1f\x8b\x08") || self.common() == Some(TAR);
         is_archive || self.found.is_some_and(|found| found.is_distinctive(self.head))
@@ -59,7 +60,9 @@ impl<'a> Binary<'a> {
             _ if formats::needs_signature(claim) => self.has_signature_of(claim),
             None => true,
             Some(found) => match Class::of(claim) {
-                Class::Other => common.is_none() || (found.holds_anything() && !found.is_program()),
+                Class::Other => {
+                    common.is_none() || (found.is_archive_or_database() && !found.is_program())
+                }
                 class => {
                     class == Class::of(found.name()) || (common.is_none() && !self.has_signature())
                 }
@@ -106,7 +109,7 @@ impl<'a> Binary<'a> {
                 self.common().is_none()
                     && self.head.get(..5).is_some_and(|start| SFNT_STARTS.contains(&start))
             }
-            // Behind a tag that is longer than we look.
+            // The audio is behind an ID3 tag that is longer than the bytes that we read.
             "audio/flac" | "audio/aac" => after_id3(self.head).is_some_and(|rest| rest.len() < 64),
             _ => false,
         }

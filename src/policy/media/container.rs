@@ -34,7 +34,7 @@ impl Container {
         if self == Self::Zip { ZIP } else { OLE }
     }
 
-    /// The type of a file that is no more than this.
+    /// The type of a plain ZIP or OLE file.
     pub fn media_type(self) -> MediaType {
         MediaType::named(self.name())
     }
@@ -44,7 +44,8 @@ impl Container {
         formats::container_of(media_type.as_str()) != Some(self.name())
     }
 
-    /// Office wraps a document that has a password in OLE.
+    /// Whether a file of type `claim` can be in this container. An Office document can be in
+    /// either: it is a ZIP file, but is wrapped in OLE if it has a password.
     pub fn can_hold(self, claim: &str) -> bool {
         formats::container_of(claim) == Some(self.name()) || formats::office_folder(claim).is_some()
     }

@@ -32,8 +32,8 @@ impl Format {
         self.0.kind().is_executable() || self.name().ends_with("bytecode")
     }
 
-    /// Whether other formats are made by filling one of these.
-    pub fn holds_anything(self) -> bool {
+    /// Other formats are built on these.
+    pub fn is_archive_or_database(self) -> bool {
         self.0.kind().is_archive() || self.0.kind().is_database()
     }
 
@@ -47,8 +47,8 @@ impl Format {
         self.0.flatten().into_iter().any(|format| Self(format).name() == name)
     }
 
-    /// Whether at least three bytes' worth of `head` decide it. Many signatures are shorter, and
-    /// one random file in two hundred has one of those.
+    /// Whether at least 24 bits of `head` decide the format, which is found by flipping each in
+    /// turn. Many signatures are shorter, and one random file in two hundred has one of those.
     pub fn is_distinctive(self, head: &[u8]) -> bool {
         let mut bytes = head[..head.len().min(512)].to_vec();
         let root = |format: Self| format.lineage().last().map(Self::name);

@@ -20,7 +20,7 @@ pub const MP3: &str = "audio/mpeg";
 pub const MP4: &str = "video/mp4";
 pub const QUICKTIME: &str = "video/quicktime";
 
-/// What the first half of a name promises.
+/// The broad kind of a type, by its part before the slash.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
     Image,
@@ -109,7 +109,7 @@ pub fn is_never_text(format: &str) -> bool {
     !["image/bmp", "application/vnd.microsoft.portable-executable"].contains(&format)
 }
 
-/// Whether a file of this type that the database does not recognise is not one.
+/// Whether every real file of this type has a signature that the database knows.
 pub fn needs_signature(format: &str) -> bool {
     // Their signatures are optional, lie beyond the first bytes, or differ between two encodings.
     const LAX: &str = "model/ -rom .rom commodore iso9660 udf diskimage vhd vmdk qemu x-tar x-pak \

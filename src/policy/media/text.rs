@@ -38,13 +38,15 @@ impl<'a> Text<'a> {
             .then_some(Self(text))
     }
 
-    /// Text in a legacy encoding is not told from sound samples that happen to lack control bytes.
+    /// Whether it is UTF-8 or mostly ASCII. Anything else could as well be sound samples that
+    /// happen to have no control bytes.
     pub fn is_beyond_doubt(&self) -> bool {
         is_utf8(&self.0)
             || self.0.iter().filter(|byte| byte.is_ascii()).count() * 3 > self.0.len() * 2
     }
 
-    /// If so, letters that spell a signature are chance, as in a table that starts with "BMI".
+    /// Whether its first bytes are printable. If so, a signature there is a coincidence, as in a
+    /// table that starts with "BMI".
     pub fn starts_as_text(&self) -> bool {
         let start = &self.0[..self.0.len().min(16)];
         (is_utf8(start) || start.iter().take(4).all(u8::is_ascii))
@@ -228,7 +230,8 @@ fn is_control(byte: u8) -> bool {
     matches!(byte, 0..=8 | 0x0b | 0x0e..=0x1a | 0x1c..=0x1f)
 }
 
-/// A tenth of random bytes are control characters, and some of any binary header's.
+/// The most control characters that a text may have. Random bytes have one in ten, and binary
+/// headers have some too.
 const MOST_STRAYS: usize = 16;
 const PAGE_TAGS: [&str; 5] = ["head", "body", "script", "iframe", "meta"];
 const FRAGMENT_TAGS: [&str; 12] =

@@ -32,7 +32,7 @@ struct Claims<'a> {
     expected: Option<&'a str>,
 }
 
-/// The usual name for a file, and then more exact ones that the bytes bear out too.
+/// The usual type for a file, and more exact types that its bytes also support.
 type Names<'a> = (&'a str, [Option<&'a str>; 3]);
 
 impl Evidence<'_> {
@@ -56,14 +56,15 @@ impl Evidence<'_> {
         }
         let pdf = (self.label.media_type.says_little() && is_late_pdf()).then_some(PDF);
         let others = others.into_iter().chain([pdf]).flatten().map(MediaType::named);
-        // Where none is wanted, the refusal should not blame a true expectation.
+        // If no type is wanted, prefer one that meets the expectation. The refusal then blames the
+        // policy, and not a declaration that was true.
         let is_expected = |name: &MediaType| self.expected.is_none_or(|it| it.is_met_by(name));
         let mut all = [usual.clone()].into_iter().chain(others);
         all.clone().find(wanted).or_else(|| all.find(is_expected)).unwrap_or(usual)
     }
 }
 
-/// Whether these bytes are a file even if nobody says so.
+/// Whether these bytes start with a signature that shows them to be a file, with no label.
 pub fn has_signature(head: &[u8]) -> bool {
     match Content::of(&head[..head.len().min(SNIFF_LEN)], None, None) {
         Content::Pdf | Content::Package(_) => true,
@@ -223,7 +224,7 @@ impl<'a> Claims<'a> {
     }
 }
 
-/// Readers look for it in the first 1,024 bytes.
+/// PDF readers look for the header anywhere in the first 1,024 bytes.
 fn has_late_pdf_header(head: &[u8]) -> bool {
     let is_header =
         |bytes: &[u8]| matches!(bytes, [b'%', b'P', b'D', b'F', b'-', b'1' | b'2', b'.']);

@@ -1,4 +1,4 @@
-//! Peers that misbehave end in the right refusal, while healthy requests keep being served.
+//! Origins and clients that misbehave end in the right refusal, while healthy requests are served.
 
 use std::cell::Cell;
 use std::io::Write;
