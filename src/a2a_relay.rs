@@ -1,4 +1,5 @@
-//! The listener in front of an A2A agent. It faces strangers, and is neither a proxy nor the API.
+//! The listener in front of an A2A agent. Anyone may reach it, so it is neither a proxy nor the
+//! API.
 //!
 //! A request's files are checked before the agent is called, and those in its answer are given
 //! digests and links. Everything else passes as it is.
@@ -26,36 +27,36 @@ use crate::proxy::Generation;
 use crate::refusal::{Code, Refusal};
 use crate::store::Links;
 use agent::Agent;
-use call::Call;
+use call::CallSummary;
 
-/// `objection` is a reason to refuse every request on the connection.
+/// `over_limit` is the refusal for a connection that is over its listener's limit.
 pub async fn answer(
     request: Request<Upload>,
-    peer: IpAddr,
-    objection: Option<Refusal>,
+    remote_ip: IpAddr,
+    over_limit: Option<Refusal>,
     generation: &Generation,
     audit: &Audit,
 ) -> Result<Reply, Refusal> {
     let (gateway, uri) = (&generation.gateway, request.uri());
-    if objection.is_none()
+    if over_limit.is_none()
         && Links::is_asked_for(gateway.config(), uri.path(), uri.query().unwrap_or_default())
     {
         return answer_link(request, gateway, audit).await;
     }
     let (head, body) = request.into_parts();
-    let mut call = Call::from_head(&head);
+    let mut call = CallSummary::from_head(&head);
     let relay = async {
         if let Some(url) = gateway.config().relay_url() {
             audit.route(&Target::within(url.origin, &head.uri)?);
         }
-        objection.map_or(Ok(()), Err)?;
-        let role = Role::Stranger { is_about_webhooks: call.is_about_webhooks };
+        over_limit.map_or(Ok(()), Err)?;
+        let role = Role::PeerRequest { is_about_webhooks: call.is_about_webhooks };
         let operation = gateway.begin_relayed(role, audit.clone())?;
         let Some((relayed, size)) = admit(&head, body, &operation, &mut call).await? else {
             return Ok(Response::new(Payload::EMPTY));
         };
         let agent = Agent::of(generation, operation, audit)?;
-        Ok::<_, Rejection>(agent.call(head, peer, relayed, size, &call).await?)
+        Ok::<_, Rejection>(agent.call(head, remote_ip, relayed, size, &call).await?)
     };
     Ok(relay.await.unwrap_or_else(|rejection| refuse::reply(&call, &rejection, audit)))
 }
@@ -65,7 +66,7 @@ async fn admit(
     head: &Parts,
     body: Upload,
     operation: &Operation,
-    call: &mut Call,
+    call: &mut CallSummary,
 ) -> Result<Option<(Relayed, usize)>, Rejection> {
     if head.method == Method::CONNECT || head.uri.authority().is_some() {
         return Err(Refusal::new(Code::MethodNotAllowed, "this is an A2A agent, not a proxy")
@@ -85,7 +86,8 @@ async fn admit(
     })
 }
 
-/// Our client would resolve these, so the agent would get another path than a reverse proxy allowed.
+/// reqwest resolves dot segments and backslashes, so the agent would get a different path from the
+/// one that a reverse proxy in front of us allowed.
 fn check_path(path: &str) -> Result<(), Refusal> {
     let is_dots = |segment| matches!(&*Cow::from(percent_decode_str(segment)), b"." | b"..");
     if path.contains('\\') || path.split('/').any(is_dots) {
@@ -117,11 +119,12 @@ fn check_format(head: &HeaderMap, body: &[u8], is_json: bool) -> Result<(), Refu
     if labels.into_iter().all(is_harmless) && (is_json || head.contains_key(CONTENT_TYPE)) {
         return Ok(());
     }
-    // With no meaning as anything else, it gets the JSON parser's own complaint.
+    // If the body is not JSON either, the parser's error is the more useful one.
     Node::parse(body).and(Err(refuse("is labelled as something other than JSON")))
 }
 
-/// curl labels JSON as a form unless told otherwise. A parser that believed it would split at `&`.
+/// Whether a form parser would find nested keys such as `a[b]` in this JSON. curl labels JSON as a
+/// form by default, so that label alone is no reason to refuse.
 fn has_form_keys(body: &[u8]) -> bool {
     body.split(|&byte| byte == b'&').skip(1).any(|pair| {
         let key = pair.split(|&byte| byte == b'=').next().unwrap_or_default();

@@ -8,9 +8,6 @@ mod query;
 mod route;
 mod webhook;
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{HOST, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
@@ -20,7 +17,7 @@ use crate::gateway::{Caller, Operation, Role, WEBHOOK_ROUTE};
 use crate::http::{Reply, Upload};
 use crate::json::to_json;
 use crate::observe::Audit;
-use crate::policy::{Expectation, Host, Size, Target};
+use crate::policy::{Expectation, Host, Target};
 use crate::proxy::{self, ApiCall, TrustFile};
 use crate::refusal::{Code, Refusal};
 pub use answer::plain;
@@ -111,20 +108,9 @@ impl proxy::Api for Api {
     }
 }
 
-impl Context<'_> {
-    async fn read(&self, body: Upload, limit: Size) -> Result<Bytes, Refusal> {
-        let (length, settings) = (body.length(), &self.config.policy.fallback().settings);
-        self.operation.receive_document(body.into_blocks(settings), length, limit).await
-    }
-
-    /// How long the caller may take to read an answer.
-    fn timeout(&self) -> Duration {
-        self.config.timeout()
-    }
-}
-
-/// A peer can make an agent GET any URL, or POST to it as a webhook, and a web page can do the
-/// same through a rebound name. Neither can add a header, or choose the `Host`.
+/// Refuses a request that the agent did not mean to send to this API. A peer can make an agent GET
+/// any URL, or POST to it as a webhook, and a web page can do the same by DNS rebinding. Neither
+/// can add a header or choose the `Host`.
 fn check_intent(head: &http::request::Parts, config: &Config) -> Result<(), Refusal> {
     let own = config.listen.url().host;
     let is_own = |value: &HeaderValue| {

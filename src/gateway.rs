@@ -36,7 +36,7 @@ use crate::refusal::Refusal;
 use crate::store::{Batch, Store, StoreOptions};
 pub use client::GatewayClient;
 pub use expand::unknown_handle;
-pub use files::{Link, NewFile};
+pub use files::{FileStream, Link};
 pub use ingest::{IngestOptions, Ingested};
 pub use relayed::Relayed;
 pub use remote::Remote;
@@ -77,11 +77,12 @@ pub enum Role {
     /// A program that called the API.
     #[default]
     Api,
-    /// Whoever reached the A2A relay. The flag is for a request whose path is a webhook's.
-    Stranger { is_about_webhooks: bool },
-    /// A peer that the agent called.
-    Peer(Origin),
-    /// The agent itself, whose own files the policy has no say in.
+    /// A peer's request to the A2A relay, which anyone may send. The flag is set if its path is one
+    /// of those that configure push notifications.
+    PeerRequest { is_about_webhooks: bool },
+    /// The answer of a peer that the agent called.
+    PeerAnswer(Origin),
+    /// The agent itself. The policy does not apply to its own files.
     Agent,
 }
 
@@ -93,7 +94,7 @@ pub struct Operation {
     audit: Audit,
     /// Its time limits count from here.
     started: Instant,
-    /// Of the spool, a stranger gets only a share.
+    /// A peer's request gets only a share of the spool.
     spool: Spool,
     /// For the files that it stores.
     options: StoreOptions,
@@ -130,7 +131,7 @@ impl Gateway {
     pub fn begin(&self, caller: Caller, audit: Audit) -> Result<Operation, Refusal> {
         let options = self.store.options(caller.client.as_deref(), caller.retention)?;
         let spool = match caller.role {
-            Role::Stranger { .. } => self.fetcher.spool.parked(),
+            Role::PeerRequest { .. } => self.fetcher.spool.parked(),
             _ => self.fetcher.spool.clone(),
         };
         let (gateway, started, files_size) = (self.clone(), Instant::now(), Arc::default());
@@ -157,7 +158,7 @@ impl Gateway {
     /// What a peer needs to know before it sends a file. Sizes are bytes.
     pub fn limits(&self) -> serde_json::Value {
         let config = self.config();
-        let settings = &config.policy.fallback().settings;
+        let settings = config.default_settings();
         serde_json::json!({
             "maxSize": settings.max_size.0,
             "maxInline": config.a2a.max_inline.0,
@@ -181,8 +182,8 @@ impl Gateway {
 impl Role {
     fn sender(&self) -> String {
         match self {
-            Self::Peer(origin) => origin.to_string(),
-            Self::Stranger { .. } => "relay".to_owned(),
+            Self::PeerAnswer(origin) => origin.to_string(),
+            Self::PeerRequest { .. } => "relay".to_owned(),
             Self::Api | Self::Agent => String::new(),
         }
     }
@@ -194,7 +195,8 @@ impl Operation {
         Self { caller: Caller { role, ..self.caller.clone() }, ..self.clone() }
     }
 
-    /// The same request with its limits afresh, for an answer or an event that was long in coming.
+    /// The same request with a new deadline and byte count, for an answer or an event that came
+    /// much later.
     pub fn renewed(&self) -> Result<Self, Refusal> {
         let new = self.gateway.begin(self.caller.clone(), self.audit.clone())?;
         Ok(Self { spool: self.spool.clone(), ..new })

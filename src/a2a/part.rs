@@ -36,7 +36,7 @@ pub struct Declared {
 /// What a rewritten part says of its file.
 pub struct About<'a> {
     pub media_type: MediaType,
-    /// For a part that has none.
+    /// Used only if the part has no filename of its own.
     pub filename: Option<String>,
     pub metadata: Option<Object<'a>>,
 }
@@ -51,7 +51,7 @@ impl<'a> Part<'a> {
                 .count()
         };
         let (dialect, file, content) = match contents.next() {
-            // Two readers could each take a different one, and only one would have been checked.
+            // With two contents, the agent might read the one that we did not check.
             Some((dialect, file, _))
                 if contents.next().is_some()
                     || count(&["text", "data", "file"]) > usize::from(dialect.nests_file()) =>
@@ -118,7 +118,7 @@ impl<'a> Part<'a> {
     }
 
     /// For a file that has no name, since some frameworks drop a part without one.
-    pub fn made_up_filename(&self, media_type: &MediaType) -> String {
+    pub fn fallback_filename(&self, media_type: &MediaType) -> String {
         let from_url =
             self.filename_in_url().filter(|name| name.contains('.') && !name.contains(['/', '\\']));
         from_url.unwrap_or_else(|| match media_type.as_str().split_once('/') {
@@ -135,8 +135,9 @@ impl<'a> Part<'a> {
         Target::parse(&url.prefix(Record::MAX_FILENAME)).ok()?.filename()
     }
 
-    /// Whether it is in a task's history or artifacts, or in a list of tasks.
-    pub fn is_on_record(&self) -> bool {
+    /// Whether it is in a task's history or artifacts, or in a list of tasks, and so may be read
+    /// long after it was sent.
+    pub fn is_in_task_record(&self) -> bool {
         self.pointer
             .split('/')
             .any(|key| matches!(key, "history" | "timeline" | "artifacts" | "tasks"))

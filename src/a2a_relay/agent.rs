@@ -11,8 +11,8 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use hyper::body::Frame;
 use tokio::time::timeout;
 
-use super::call::Call;
-use crate::a2a::{Dialect, behind};
+use super::call::CallSummary;
+use crate::a2a::{Dialect, relayed_url};
 use crate::config::{Config, HumanDuration};
 use crate::gateway::{Operation, Relayed, Role};
 use crate::http::{Blocks, Payload, Reply, headers};
@@ -45,25 +45,27 @@ impl<'a> Agent<'a> {
         Ok(Self { client, origin: &relay.agent, config, operation, audit })
     }
 
-    /// `peer_size` is the size of the body as the peer sent it.
+    /// `received_size` is the size of the body as the peer sent it.
     pub async fn call(
         self,
         head: Parts,
-        peer: IpAddr,
+        remote_ip: IpAddr,
         body: Relayed,
-        peer_size: usize,
-        call: &Call,
+        received_size: usize,
+        call: &CallSummary,
     ) -> Result<Reply, Refusal> {
         let Parts { method, uri, mut headers, .. } = head;
-        prepare(&mut headers, peer);
+        prepare(&mut headers, remote_ip);
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
         let request = self.client.request(method.clone(), format!("{}{path}", self.origin));
         let (request, size) = match body {
-            Relayed::Same(body) => (request.headers(headers).body(body), peer_size as u64),
+            Relayed::Same(body) => (request.headers(headers).body(body), received_size as u64),
             rewritten => {
                 let output = rewritten.describe(&mut headers);
                 let size = output.len();
-                if call.dialect == Dialect::V03 && size > SDK_LIMIT && peer_size as u64 <= SDK_LIMIT
+                if call.dialect == Dialect::V03
+                    && size > SDK_LIMIT
+                    && received_size as u64 <= SDK_LIMIT
                 {
                     headers.remove(CONTENT_LENGTH);
                 }
@@ -75,7 +77,7 @@ impl<'a> Agent<'a> {
                 )
             }
         };
-        let has_grown = size > peer_size as u64;
+        let has_grown = size > received_size as u64;
         let failure = match timeout(self.idle_timeout(), request.send()).await {
             Ok(Ok(answer)) if answer.status() == StatusCode::PAYLOAD_TOO_LARGE => {
                 too_large(size, has_grown)
@@ -160,7 +162,8 @@ impl<'a> Agent<'a> {
                 && (to.host == self.origin.host || to.host.is_loopback());
             // The agent sees the peer's Host, but not whether it used TLS.
             (is_agents || to.is_named_by(&base.origin.authority().to_string())).then_some(())?;
-            HeaderValue::try_from(behind(base.to_string().trim_end_matches('/'), location)).ok()
+            HeaderValue::try_from(relayed_url(base.to_string().trim_end_matches('/'), location))
+                .ok()
         };
         if let Some(location) = moved() {
             head.insert(LOCATION, location);
@@ -185,24 +188,25 @@ impl<'a> Agent<'a> {
     }
 
     fn idle_timeout(&self) -> Duration {
-        self.config.policy.fallback().settings.idle_timeout
+        self.config.default_settings().idle_timeout
     }
 }
 
-fn prepare(head: &mut HeaderMap, peer: IpAddr) {
+fn prepare(head: &mut HeaderMap, remote_ip: IpAddr) {
     let host = head.get(HOST).cloned();
     headers::strip_hop_and(head, |name| name == EXPECT || name == "trailer");
     head.extend(host.map(|host| (HOST, host)));
     head.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    // To the agent, every caller would otherwise seem to be on its own machine.
-    let peer = peer.to_canonical().to_string();
-    let chain: Vec<_> = headers::words(head, &FORWARDED_FOR).chain([&*peer]).collect();
+    // Without this header, every caller would seem to the agent to be on its own machine.
+    let remote_ip = remote_ip.to_canonical().to_string();
+    let chain: Vec<_> = headers::words(head, &FORWARDED_FOR).chain([&*remote_ip]).collect();
     if let Ok(chain) = HeaderValue::try_from(chain.join(", ")) {
         head.insert(&FORWARDED_FOR, chain);
     }
 }
 
-/// The Python SDK says so in a JSON-RPC error with status 200, and express in one with 500.
+/// Whether the answer is a "too large" error. The Python SDK sends that as a JSON-RPC error with
+/// status 200, and Express with status 500, so the status does not show it.
 fn says_too_large(body: &Bytes) -> bool {
     let message = || Node::parse(body).ok()?.get("error")?.get_str("message");
     let says = |message: std::borrow::Cow<str>| {

@@ -25,17 +25,20 @@ use crate::refusal::Refusal;
 use crate::store::{FileId, not_found};
 use crate::upstream::Roots;
 
-/// Download one file with every check, or read a stored one by its handle. No daemon is needed
+/// Download and check one file, or read a stored file by its handle
+///
+/// No daemon is needed. Nothing is written until the whole file has passed its checks.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate get https://example.com/report.pdf -o report.pdf --type application/pdf
-  fetchgate get \"$SIGNED_URL\" --sha256 \"$DIGEST\" --max-redirects 3 | pdftotext - -")]
+  fetchgate get https://example.com/a.pdf -o a.pdf --type application/pdf
+  fetchgate get \"$URL\" --sha256 \"$DIGEST\" --max-redirects 3 | pdftotext - -")]
 pub struct Get {
+    /// The URL to download, or the handle of a stored file
     #[arg(value_name = "URL|HANDLE")]
     source: String,
 
-    /// Write to FILE, which appears only once verified [default: stdout]
+    /// Write to FILE [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -47,7 +50,7 @@ pub struct Get {
     #[arg(long, value_name = "BYTES", value_parser = Expectation::parse_size)]
     size: Option<u64>,
 
-    /// The media type that the file must have
+    /// The media type that the file must have, such as application/pdf
     #[arg(long = "type", value_name = "TYPE")]
     media_type: Option<MediaType>,
 
@@ -120,7 +123,7 @@ async fn download(
     Ok(file?.0)
 }
 
-/// The bytes are held to their record's digest too, unless the caller gave one.
+/// Checks the bytes against the caller's digest, or else against the one on record.
 async fn read_stored(
     gateway: GatewayClient,
     id: FileId,
@@ -150,12 +153,15 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
 async fn save(file: Verified, path: &Path) -> Result<(), Failure> {
     let name = path.display().to_string();
     let failed = |error: io::Error| cannot("write", &name, error.kind());
+    let present = path.metadata().ok();
     // Renaming over a device or a pipe would replace it.
-    if path.metadata().is_ok_and(|present| !present.is_file()) {
+    if present.as_ref().is_some_and(|present| !present.is_file()) {
         return copy(file, &mut std::fs::File::create(path).map_err(failed)?, &name).await;
     }
+    // A file that is replaced gets no wider permissions, so that a private one stays private.
+    let kept = present.map(|present| Permissions::from_mode(present.permissions().mode() & 0o777));
     let mut staged: NamedTempFile = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(kept.clone().unwrap_or(Permissions::from_mode(0o666)))
         .tempfile_in(path.parent().unwrap_or(path))
         .map_err(failed)?;
     copy(file, &mut staged, &name).await?;

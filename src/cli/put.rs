@@ -14,24 +14,24 @@ use super::store_flags::StoreFlags;
 use super::{Done, Failure, print};
 use crate::budget::Budget;
 use crate::config::{HumanDuration, Source};
-use crate::gateway::NewFile;
+use crate::gateway::FileStream;
 use crate::observe::cannot;
 use crate::policy::{Expectation, Label, MediaType};
 use crate::refusal::{Code, Refusal};
 use crate::store::Record;
 use crate::upstream::Roots;
 
-/// Store a file and print its record
+/// Store a file, and print its handle, size and digest as JSON
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate put report.pdf
-  generate | fetchgate put - --type text/csv --filename totals.csv --retention 7d")]
+  fetchgate put report.pdf --retention 7d
+  generate | fetchgate put - --type text/csv --filename totals.csv")]
 pub struct Put {
     /// The file, or - for stdin
     file: PathBuf,
 
-    /// What the file is, where its bytes do not show it
+    /// The media type, such as text/csv, for a file whose bytes do not show it
     #[arg(long = "type", value_name = "TYPE")]
     media_type: Option<MediaType>,
 
@@ -65,13 +65,13 @@ impl Put {
         let filename = self.filename.or(own_name.map(|name| name.display().to_string()));
         let filename = Record::check_filename(filename)?;
 
-        // A read error ends the put, and is the failure to report whatever the put makes of it.
+        // A read error is kept aside, since it says more than the refusal that it causes.
         let (failure, mut failed) = mpsc::unbounded_channel();
         let content = ReaderStream::with_capacity(input, 256 << 10).map_err(move |error| {
             _ = failure.send(error);
             Refusal::new(Code::InvalidRequest, "the file cannot be read")
         });
-        let file = NewFile {
+        let file = FileStream {
             content: content.boxed(),
             length: None,
             label: Label::parse(self.media_type.unwrap_or(MediaType::GENERIC).as_str()),

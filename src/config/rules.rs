@@ -7,9 +7,9 @@ use http::{HeaderValue, Method};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use toml::Spanned;
 
-use super::error::{Problem, suggest};
+use super::error::Problem;
 use super::referenced::Reader;
-use super::sections::{all, or};
+use super::sections::{all, check_client, or};
 use super::values::{HumanDuration, SecretTable};
 use super::{Client, Source, file};
 use crate::policy::{
@@ -52,7 +52,8 @@ pub fn build(
         let span = table.span();
         written.push((rule(table.into_inner(), index + 1, &base, clients, reader)?, span));
     }
-    // Rules like that of `--browse` stay last, or no flag could name a host ahead of them.
+    // Rules at the end of the file for paths on every host, like that of `--browse`, go after the
+    // rules from flags. Otherwise they would take requests for a host that a flag names.
     let is_catch_all = |rule: &Rule| {
         rule.hosts == [HostPattern::ANY]
             && !rule.paths.is_empty()
@@ -67,7 +68,8 @@ pub fn build(
         if source.allow_as_fetch {
             rule.settings.action = Action::Fetch;
         } else if source.peer.iter().any(|peer| peer.matches(&origin.host, origin.port)) {
-            // This rule comes first, and would leave a private peer's answers unchecked.
+            // This rule comes before that of `--peer`. As an `api` rule, it would leave the peer's
+            // answers unchecked.
             rule.settings.action = Action::A2a;
         }
         add(rule, None)?;
@@ -94,7 +96,8 @@ pub fn build(
         )?;
     }
     last.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
-    // Their answers are not checked, and the flag waives no check.
+    // The answers to these POSTs are not checked, so they stay closed if `[policy]` sets `types` or
+    // `require_digest`.
     if source.browse && !base.needs_whole_file() {
         add(reads_sent_as_post(&base), None)?;
     }
@@ -128,12 +131,8 @@ fn rule(
     clients: &[Client],
     reader: &mut Reader,
 ) -> Result<Rule, Problem> {
-    let known: Vec<&str> = clients.iter().map(|client| client.name.as_str()).collect();
-    let clients = selector(table.clients.take())?;
-    if let Some(name) = clients.iter().find(|name| !known.contains(&name.get_ref().as_str())) {
-        let message = format!("no [[client]] has this name; {}", suggest(name.get_ref(), &known));
-        return Err(Problem::at(name, message));
-    }
+    let selected = selector(table.clients.take())?;
+    selected.iter().try_for_each(|name| check_client(name, clients))?;
     // Audit lines and hints would take it for `[policy]`, or for a rule that a flag made.
     let is_confusing = |name: &str| matches!(name.trim(), "" | "policy") || name.starts_with("--");
     if let Some(name) = table.name.as_ref().filter(|name| is_confusing(name.get_ref())) {
@@ -146,7 +145,7 @@ fn rule(
         hosts: if hosts.is_empty() { vec![HostPattern::ANY] } else { hosts },
         methods: all(selector(table.methods.take())?),
         paths: all(selector(table.paths.take())?),
-        clients: clients.into_iter().map(Spanned::into_inner).collect(),
+        clients: selected.into_iter().map(Spanned::into_inner).collect(),
         credential: table.credential.take().map(|table| credential(&table, reader)).transpose()?,
         forward_authorization: table.forward_authorization.take().is_some_and(Spanned::into_inner),
         settings: overlay(base.clone(), table),
@@ -175,7 +174,7 @@ fn credential(
         let variable = env.clone().filter(|_| !text.contains('\0')).ok_or_else(|| {
             Problem::at(
                 table,
-                "a placeholder is text for the secret's variable, so it needs env = \"NAME\"",
+                "a placeholder replaces the secret in its environment variable, so it needs env = \"NAME\"",
             )
         })?;
         reader.secret_variables.insert(variable, Some(text.clone()));

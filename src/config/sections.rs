@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use toml::Spanned;
 
-use super::error::Problem;
+use super::error::{Problem, suggest};
 use super::referenced::{Reader, absolute};
 use super::values::Text;
 use super::{
@@ -124,7 +124,8 @@ fn listen(table: file::Listen, source: &Source, links: &file::Links) -> Result<L
     })
 }
 
-/// The defaults of `memory` and `bytes_per_document` follow the limits that they could undercut.
+/// By default `memory` grows with `json_body`, and `bytes_per_document` with the largest
+/// `max_size`, so that raising one limit is enough.
 fn limits(table: file::Limits, policy: &Policy) -> Result<Limits, Problem> {
     let json_body = or(table.json_body, Size::mib(256));
     let memory = match table.memory {
@@ -187,6 +188,16 @@ fn clients(
         clients.push(client);
     }
     Ok(clients)
+}
+
+/// Refuses a reference to a `[[client]]` that is not defined.
+pub fn check_client(name: &Spanned<String>, clients: &[Client]) -> Result<(), Problem> {
+    let known: Vec<&str> = clients.iter().map(|client| client.name.as_str()).collect();
+    if known.contains(&name.get_ref().as_str()) {
+        return Ok(());
+    }
+    let message = format!("no [[client]] has this name; {}", suggest(name.get_ref(), &known));
+    Err(Problem::at(name, message))
 }
 
 fn tls(table: file::Tls, state_dir: &Path, reader: &Reader) -> Result<Tls, Problem> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ pub struct HumanDuration(pub Duration);
 impl HumanDuration {
     const UNITS: [(&str, u64); 5] =
         [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
-    /// Far from overflowing any clock that it is added to.
+    /// A hundred years, which cannot overflow a clock that it is added to.
     const MAX: Duration = Duration::from_hours(24 * 36_500);
 }
 
@@ -106,7 +106,9 @@ impl Value for Duration {
     fn read(text: &str) -> Result<Self, String> {
         let HumanDuration(duration) = text.parse()?;
         if duration.is_zero() {
-            return Err("this must be above zero; for next to no limit, write \"365d\"".to_owned());
+            return Err(
+                "this must be above zero; for practically no limit, write \"365d\"".to_owned()
+            );
         }
         Ok(duration)
     }
@@ -142,6 +144,12 @@ impl Value for SocketAddr {
     fn read(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| Self::malformed(text))
     }
+}
+
+/// `[ADDR:]PORT`, as flags take it. The address is loopback unless it is given.
+pub fn parse_listen_address(text: &str) -> Option<SocketAddr> {
+    let on_loopback = text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+    on_loopback.or_else(|_| text.parse()).ok()
 }
 
 pub(super) struct DnsServer(pub SocketAddr);

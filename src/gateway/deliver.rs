@@ -54,7 +54,7 @@ impl Operation {
         batch: &Batch,
     ) -> Result<Acquired, Refusal> {
         if self.caller.role != Role::Api && file.filename.is_none() {
-            file.filename = Some(part.made_up_filename(&file.facts().content_type.media_type));
+            file.filename = Some(part.fallback_filename(&file.facts().content_type.media_type));
         }
         let File::New(new) = file.file else { return Ok(file) };
         self.count_bytes(new.facts().size)?;
@@ -66,7 +66,7 @@ impl Operation {
             (Role::Api, _) => File::Stored(batch.put(new, filename).await?),
             _ if deliver == Deliver::Inline => File::New(new),
             // The agent may poll, and get the same part each time.
-            (Role::Peer(_), _) => File::Stored(self.store_once(new, filename).await?),
+            (Role::PeerAnswer(_), _) => File::Stored(self.store_once(new, filename).await?),
             _ => File::Stored(batch.put(new, filename).await?),
         };
         Ok(Acquired { file: kept, ..file })
@@ -78,7 +78,7 @@ impl Operation {
         part: &Part<'_>,
         document: &Document<'_>,
     ) -> Result<Option<SharedFile>, Refusal> {
-        let (Role::Peer(peer), Some((url, _))) = (&self.caller.role, remote_url(part)) else {
+        let (Role::PeerAnswer(peer), Some((url, _))) = (&self.caller.role, remote_url(part)) else {
             return Ok(None);
         };
         let expect = self.declared(part)?.expect;

@@ -17,7 +17,7 @@ use crate::refusal::{Code, Refusal};
 use crate::store::{Batch, Output, Record};
 
 /// Bytes that count towards `bytes_per_document` until this is dropped.
-pub(super) struct Arriving<'a> {
+pub(super) struct SizeReservation<'a> {
     operation: &'a Operation,
     size: u64,
 }
@@ -42,8 +42,12 @@ impl Operation {
 
     /// The same for a request's body.
     pub async fn receive_upload(&self, body: Upload) -> Result<Bytes, Refusal> {
-        let (length, settings) = (body.length(), &self.config().policy.fallback().settings);
-        self.receive_document(body.into_blocks(settings), length, self.json_body()).await
+        self.receive_upload_within(body, self.json_body()).await
+    }
+
+    pub async fn receive_upload_within(&self, body: Upload, limit: Size) -> Result<Bytes, Refusal> {
+        let (length, settings) = (body.length(), self.config().default_settings());
+        self.receive_document(body.into_blocks(settings), length, limit).await
     }
 
     pub fn json_body(&self) -> Size {
@@ -66,7 +70,8 @@ impl Operation {
 
     pub(super) async fn load_document(&self, held: Held) -> Result<Bytes, Refusal> {
         let memory = self.document_memory(held.len());
-        // An answer may have been long in coming.
+        // Only a call to the API is timed from its start. A relayed answer may come long after the
+        // request.
         let deadline = if self.caller.role == Role::Api {
             self.deadline()
         } else {
@@ -75,11 +80,11 @@ impl Operation {
         held.load(&memory, deadline).await
     }
 
-    /// Strangers' documents queue apart from the agent's, and all sizes together.
+    /// Peers' requests, unless they are small, share one queue, apart from the agent's documents.
     fn document_memory(&self, size: u64) -> Share {
         let holder = match (Holder::for_document(size), &self.caller.role) {
-            (holder, Role::Stranger { .. }) if holder != Holder::NONE => {
-                Holder::of("strangers' documents")
+            (holder, Role::PeerRequest { .. }) if holder != Holder::NONE => {
+                Holder::of("peers' requests")
             }
             (holder, _) => holder,
         };
@@ -129,8 +134,8 @@ impl Operation {
         batch.put(file, filename).await
     }
 
-    pub(super) fn arriving(&self) -> Arriving<'_> {
-        Arriving { operation: self, size: 0 }
+    pub(super) fn reserve_size(&self) -> SizeReservation<'_> {
+        SizeReservation { operation: self, size: 0 }
     }
 
     pub(super) fn count_bytes(&self, more: u64) -> Result<(), Refusal> {
@@ -148,16 +153,16 @@ impl Operation {
     }
 }
 
-impl Arriving<'_> {
-    /// Notes that the file has at least `size` bytes.
-    pub fn reach(&mut self, size: u64) -> Result<(), Refusal> {
+impl SizeReservation<'_> {
+    /// Grows the reservation to `size` bytes, if it is smaller.
+    pub fn grow_to(&mut self, size: u64) -> Result<(), Refusal> {
         self.operation.count_bytes(size.saturating_sub(self.size))?;
         self.size = self.size.max(size);
         Ok(())
     }
 }
 
-impl Drop for Arriving<'_> {
+impl Drop for SizeReservation<'_> {
     fn drop(&mut self) {
         self.operation.files_size.fetch_sub(self.size, Ordering::Relaxed);
     }

@@ -118,7 +118,7 @@ impl Operation {
             None => (body, document),
         };
         self.check_count(document.parts.len())?;
-        let mut edits = self.take_over_webhooks(document.root, &mut meter).await?;
+        let mut edits = self.replace_webhooks(document.root, &mut meter).await?;
         let outcomes = self.check_parts(&document, files, options, batch).await?;
 
         let (mut files, mut rejections) = (Vec::new(), Vec::new());
@@ -179,7 +179,7 @@ impl Operation {
         for part in &document.parts {
             jobs.push(self.check_part(part, joined.remove(&part.pointer), &progress));
         }
-        // Going on would answer with success, and without that file.
+        // No part took this file. Going on would report success without it.
         if !joined.is_empty() {
             return Err(invalid("a joined file has no place in its document").into());
         }

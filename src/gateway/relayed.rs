@@ -50,11 +50,11 @@ impl Relayed {
 }
 
 impl Operation {
-    /// A stranger's request or a peer's answer, with no file in it that has not been checked.
+    /// A peer's request or answer, with every file in it checked.
     pub async fn receive_relayed(&self, body: Bytes) -> Result<Relayed, Rejection> {
         self.work_on(body, async |this, body| {
             let mut meter = this.meter();
-            let is_answer = matches!(this.caller.role, Role::Peer(_));
+            let is_answer = matches!(this.caller.role, Role::PeerAnswer(_));
             let blame = |refusal: Refusal| match refusal.code {
                 Code::InvalidRequest if is_answer => {
                     let message =
@@ -66,7 +66,8 @@ impl Operation {
             let Some(root) = parse_strictly(&body, &mut meter).map_err(blame)? else {
                 return Ok(Relayed::Same(body));
             };
-            // A request can be refused, but an answer has been paid for.
+            // A bad part refuses a whole request. In an answer only that part is replaced, since
+            // the peer has done the work already.
             let options = IngestOptions {
                 partial: is_answer,
                 join: false,
@@ -83,9 +84,11 @@ impl Operation {
         .await
     }
 
-    /// What the agent sends, with digests, links, its card and its peers' webhooks put right.
-    /// It worked without us, so what cannot be improved passes as it is, unless that would show
-    /// the peer one of our local URLs.
+    /// What the agent sends to a peer, with digests and links added, and the URLs in its card and
+    /// webhooks rewritten.
+    ///
+    /// A document that cannot be rewritten passes as it is, since the agent would have sent it so
+    /// without the relay. The exception is one that would show the peer a local URL of ours.
     pub async fn send_relayed(&self, body: Bytes, send: Outbound) -> Result<Relayed, Refusal> {
         self.work_on(body, async move |this, body| {
             let Ok(root) = Node::parse(&body) else { return Ok(Relayed::Same(body)) };
@@ -123,7 +126,7 @@ impl Operation {
             let new = rewrite_card(card, base.to_string().trim_end_matches('/'), &limits);
             return Ok(Vec::from_iter(new.map(|new| (card.range_in(root), new.into()))));
         }
-        let mut edits = self.give_back_webhooks(root, meter).await?;
+        let mut edits = self.restore_webhooks(root, meter).await?;
         edits.extend(self.hide_local_urls(root, meter)?);
         let document = self.read_document(root, meter)?;
         for part in document.whole_files() {
@@ -174,14 +177,15 @@ impl Operation {
         meter: &mut Meter,
     ) -> Result<Option<Output>, Refusal> {
         let Some(mut file) = self.own_file(part).await? else { return Ok(None) };
-        // Any digest or link might be that of the file's base64.
+        // We cannot tell whether the bytes are the file or its base64, so a digest or a link could
+        // be wrong.
         if file.may_be_encoded_twice {
             return Ok(None);
         }
         let (facts, is_stored) = (file.facts(), matches!(file.file, File::Stored(_)));
         if send == Outbound::Link && self.needs_link(&file) {
             file.filename
-                .get_or_insert_with(|| part.made_up_filename(&facts.content_type.media_type));
+                .get_or_insert_with(|| part.fallback_filename(&facts.content_type.media_type));
             let links = Links::on_relay(self.config(), self.store()).await;
             match async { Ok::<_, Refusal>((links?, self.record_of(file).await?)) }.await {
                 Ok((links, record)) => {

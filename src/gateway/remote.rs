@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
-use super::{EXPAND_ROUTE, Link, NewFile, STOW_ROUTE, StowOptions};
+use super::{EXPAND_ROUTE, FileStream, Link, STOW_ROUTE, StowOptions};
 use crate::budget::{Budget, Buffer, Category, Holder, Meter};
 use crate::config::{Config, HumanDuration};
 use crate::file::Verified;
@@ -52,7 +52,7 @@ impl Remote {
 
     pub(super) async fn put(
         &self,
-        file: NewFile,
+        file: FileStream,
         filename: Option<String>,
         retention: Option<Duration>,
     ) -> Result<Bytes, Refusal> {
@@ -68,12 +68,12 @@ impl Remote {
         self.send(request).await?.bytes().await.map_err(|error| self.unavailable(&error))
     }
 
-    pub(super) async fn read(&self, id: FileId) -> Result<NewFile, Refusal> {
+    pub(super) async fn read(&self, id: FileId) -> Result<FileStream, Refusal> {
         let response = self.send(self.request(Method::GET, &format!("/v1/files/{id}"))).await?;
         let field = response.headers().get("repr-digest").and_then(|field| field.to_str().ok());
         let sha256 = field.and_then(|field| Digest::in_field(field).next()?.ok());
         let daemon = self.clone();
-        Ok(NewFile {
+        Ok(FileStream {
             length: response.content_length(),
             label: Label::from_headers(response.headers()),
             expect: Expectation { sha256, ..Expectation::default() },
@@ -94,7 +94,11 @@ impl Remote {
         let (length, label) = (Some(file.facts().size), file.facts().content_type.clone());
         let content = file.into_content().into_blocks();
         let record = self
-            .put(NewFile { content, length, label, expect: Expectation::default() }, filename, None)
+            .put(
+                FileStream { content, length, label, expect: Expectation::default() },
+                filename,
+                None,
+            )
             .await?;
         self.parse(&record).map(|Stored { id }| id)
     }
@@ -110,7 +114,8 @@ impl Remote {
         message: Bytes,
         options: StowOptions,
     ) -> Result<Bytes, Refusal> {
-        // The daemon's settings are not known here, so this looks for what any settings would take.
+        // A message with nothing to store skips the call. The daemon's settings are not known here,
+        // so this looks for anything that any settings would store.
         let search =
             Search { min_size: Size(1), max_text: Some(Size(0)), ..options.search(&self.config) };
         let (json, mut meter) = (message.clone(), Meter::new(&self.config, &self.budget));
@@ -128,7 +133,8 @@ impl Remote {
             .extend_pairs(shown.chain(max_text).chain(keep_structured))
             .finish();
         match self.rewrite(STOW_ROUTE, &query, message.clone()).await {
-            // A text passes even while the daemon is down.
+            // If the daemon is down, a message that has only text, with or without files inside it,
+            // passes as it is.
             Err(_) if scan.is_some_and(|scan| scan.files.iter().all(|place| place.is_in_text)) => {
                 Ok(message)
             }
@@ -184,27 +190,13 @@ impl Remote {
 
     /// The daemon's answer, or its refusal as our own.
     async fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
-        #[derive(Deserialize)]
-        struct Body {
-            error: Error,
-        }
-        #[derive(Deserialize)]
-        struct Error {
-            code: String,
-            message: String,
-            hint: String,
-        }
-
         let response = request.send().await.map_err(|error| self.unavailable(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let body = response.bytes().await.map_err(|error| self.unavailable(&error))?;
-        let refusal = serde_json::from_slice(&body).ok().and_then(|Body { error }| {
-            Some(Refusal::new(Code::from_name(&error.code)?, error.message).hint(error.hint))
-        });
-        Err(refusal.unwrap_or_else(|| {
+        Err(Refusal::from_body(&body).unwrap_or_else(|| {
             self.unavailable(&io::Error::other(format!("it answered with status {status}")))
         }))
     }

@@ -11,18 +11,20 @@ pub struct Typed<'a> {
     pub block: Option<Block>,
 }
 
-/// An object that a client would display. With a handle in it, it would be a broken picture.
+/// A content block that a client would display. With a handle in place of its bytes it would be a
+/// broken picture, so the whole block is replaced.
 pub struct Block {
     range: Range<usize>,
-    slot: Slot,
-    /// What its `type` promises that its media type starts with. `None` if clients know no such block.
+    placement: Placement,
+    /// What its media type has to start with, such as `image/`. `None` if clients know no such
+    /// block.
     family: Option<&'static str>,
     /// The object that has the bytes and their `mimeType`.
     holder: Range<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Slot {
+enum Placement {
     /// In a tool's `content`.
     List,
     /// A prompt's message holds just one block.
@@ -43,16 +45,16 @@ impl<'a> Typed<'a> {
             _ => (object.get("uri").map(|_| object)?, "blob", Some("")),
         };
         let string = holder.get(key).filter(|string| !string.content().is_empty())?;
-        let slot = match (path, kind) {
-            ([.., key, Step::Item], Some(_)) if key.is("content") => Some(Slot::List),
-            ([.., key], Some(_)) if key.is("content") => Some(Slot::Single),
-            ([.., key, Step::Item], None) if key.is("contents") => Some(Slot::Resource),
+        let placement = match (path, kind) {
+            ([.., key, Step::Item], Some(_)) if key.is("content") => Some(Placement::List),
+            ([.., key], Some(_)) if key.is("content") => Some(Placement::Single),
+            ([.., key, Step::Item], None) if key.is("contents") => Some(Placement::Resource),
             _ => None,
         };
         let (range, label) = (object.range_in(root), label_of(holder));
-        let block = slot.filter(|_| is_protocol).map(|slot| Block {
+        let block = placement.filter(|_| is_protocol).map(|placement| Block {
             range,
-            slot,
+            placement,
             family,
             holder: holder.range_in(root),
         });
@@ -65,22 +67,24 @@ impl Block {
         self.family.is_some_and(|family| media_type.as_str().starts_with(family))
     }
 
-    /// Text in its place. `None` where a handle can stand in for the bytes.
+    /// The edit that replaces the block by text. `None` if the block stays, with the handle in
+    /// place of its bytes.
     pub fn replaced(&self, root: Node, handle: &str, caption: &str) -> Option<Edit> {
         let object = root.at(self.range.clone());
         let members =
             ["annotations", "_meta"].into_iter().filter_map(|name| Some((name, object.get(name)?)));
         let first =
             members.fold(text_block(handle), |block, (name, value)| block.with(name, value.text()));
-        let blocks = match self.slot {
-            Slot::List => format!("{first},{}", self.caption(root, caption)),
-            Slot::Single => first.to_string(),
-            Slot::Resource => return None,
+        let blocks = match self.placement {
+            Placement::List => format!("{first},{}", self.caption(root, caption)),
+            Placement::Single => first.to_string(),
+            Placement::Resource => return None,
         };
         Some((self.range.clone(), blocks))
     }
 
-    /// It stays, under its true type, and the handle follows it where there is room.
+    /// The edits that leave the block in place, correct its `mimeType`, and add the handle after it
+    /// if it is in a list.
     pub fn shown(
         &self,
         root: Node,
@@ -96,10 +100,12 @@ impl Block {
                 None => (last..last, format!(",\"mimeType\":{true_type}")),
             },
         );
-        let more = match self.slot {
-            Slot::List => Some(format!(",{},{}", text_block(handle), self.caption(root, caption))),
-            Slot::Single => None,
-            Slot::Resource => {
+        let more = match self.placement {
+            Placement::List => {
+                Some(format!(",{},{}", text_block(handle), self.caption(root, caption)))
+            }
+            Placement::Single => None,
+            Placement::Resource => {
                 let entry = Object::default().with_some("uri", holder.get_str("uri"));
                 let entry = entry.with_str("mimeType", "text/plain");
                 Some(format!(",{}", entry.with_str("text", format!("{handle}\n{caption}"))))

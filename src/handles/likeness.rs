@@ -1,9 +1,9 @@
-//! Whether a string that nobody called a file is one.
+//! Guesses whether a string of base64 is a file.
 //!
 //! Hex, DNA and a list of words are all valid base64, so decoding proves nothing by itself.
 
 use super::Written;
-use crate::policy::{SNIFF_LEN, Size, has_signature, is_text};
+use crate::policy::{SNIFF_LEN, Size, has_signature, is_text, is_utf8};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Likeness {
@@ -24,8 +24,10 @@ pub fn judge(content: Written, is_stated: bool, key: &str, min_size: Size) -> Op
     let is_encoded = || {
         let sample: Vec<u8> =
             content.runs().flat_map(|run| run.into_owned()).take(SAMPLE).collect();
+        // Only the base64 of a text decodes to this much text.
+        let decodes_to_text = is_utf8(head) && is_text(head);
         is_wrapped_evenly(&sample)
-            && (is_utf8_text(head) || is_well_mixed(&sample) || has_order(&first, &sample))
+            && (decodes_to_text || is_well_mixed(&sample) || has_order(&first, &sample))
     };
     let likeness = match is_stated || has_signature(head) {
         true => Likeness::Recognised,
@@ -50,12 +52,6 @@ fn is_wrapped_evenly(sample: &[u8]) -> bool {
     widths.iter().all(|&width| width >= 60 && width == widths[0])
 }
 
-/// Nothing but an encoding of text decodes to this much text.
-fn is_utf8_text(head: &[u8]) -> bool {
-    let is_utf8 = str::from_utf8(head).map_or_else(|error| error.error_len().is_none(), |_| true);
-    is_utf8 && is_text(head)
-}
-
 /// Encoded binary uses most of the alphabet: both cases, digits, and the signs that an alphanumeric
 /// token lacks. `A` is left out: it is how zeros look.
 fn is_well_mixed(sample: &[u8]) -> bool {
@@ -71,8 +67,8 @@ fn is_well_mixed(sample: &[u8]) -> bool {
         && percent(u8::is_ascii_digit) >= 3
 }
 
-/// Three bytes make four symbols. Tables of numbers are more orderly as bytes, and anything that was
-/// written as letters is more orderly as symbols.
+/// Whether the decoded bytes have less entropy than their symbols, at three bytes to four symbols.
+/// An encoded table of numbers does. A string that was written as letters, such as DNA, does not.
 fn has_order(bytes: &[u8], symbols: &[u8]) -> bool {
     let bytes = &bytes[..bytes.len().min(symbols.len() / 4 * 3)];
     3.0 * entropy(bytes) < 0.9 * 4.0 * entropy(symbols)

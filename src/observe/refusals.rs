@@ -19,7 +19,8 @@ pub struct RefusalNotices {
 }
 
 impl RefusalNotices {
-    /// `kind` tells one request from another that would need another remedy.
+    /// Counts a refusal, and prints the first of each `kind`. Requests that need the same remedy
+    /// are of one kind.
     pub fn record(
         &mut self,
         outcome: &'static str,
@@ -46,7 +47,8 @@ impl RefusalNotices {
         }
     }
 
-    /// A peer decides how often this happens, and must not be able to flood the terminal.
+    /// Prints each code at most once in [`BETWEEN_WARNINGS`], so that whoever causes these cannot
+    /// flood the terminal.
     pub fn print_now_and_then(&mut self, refusal: &Refusal) {
         let code = refusal.code.as_str();
         if self.warned.get(code).is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::host::Reach;
+use super::host::Scope;
 use super::{Action, Credential, Host, Mode, Origin, Rule, Scheme, Size, Target, objection, path};
 use crate::refusal::Refusal;
 
@@ -21,7 +21,7 @@ pub struct Policy {
     for_any_host: Vec<usize>,
 }
 
-/// On whose word a request is made.
+/// Who chose the URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// The agent's own traffic.
@@ -53,12 +53,12 @@ impl Policy {
         let mut for_any_host = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
             for pattern in &rule.hosts {
-                match &pattern.reach {
-                    Reach::Any => for_any_host.push(index),
-                    Reach::Below(domain) => {
+                match &pattern.scope {
+                    Scope::Any => for_any_host.push(index),
+                    Scope::Below(domain) => {
                         by_parent.entry(domain.clone()).or_default().push(index)
                     }
-                    Reach::Exactly(host) => by_host.entry(host.clone()).or_default().push(index),
+                    Scope::Exactly(host) => by_host.entry(host.clone()).or_default().push(index),
                 }
             }
         }
@@ -81,7 +81,7 @@ impl Policy {
         &self.rules
     }
 
-    /// Whether a rule for this origin has its very host among its `hosts`.
+    /// Whether some rule names this exact host, and not only a wildcard that matches it.
     pub fn names(&self, origin: &Origin) -> bool {
         let rules =
             self.by_host.get(&origin.host).into_iter().flatten().map(|&index| &self.rules[index]);
@@ -187,7 +187,8 @@ impl Decision {
         Self { verdict: self.verdict.and(Err(objection)), ..self }
     }
 
-    /// The rule's credential, which goes only over https and never with what report mode let by.
+    /// The rule's credential. It is sent only over https, and never with a request that only report
+    /// mode let through.
     pub fn credential(&self, origin: &Origin) -> Option<&Credential> {
         let is_due =
             origin.scheme == Scheme::Https && self.verdict.as_ref().is_ok_and(Vec::is_empty);
