@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
+CROSS = ROOT / "tests/packaging/cross"
 
 
 def output(*command: str | Path, cwd: Path = ROOT, input: str = "") -> str:

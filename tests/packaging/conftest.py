@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from checkout import output
+from checkout import CROSS, DEPLOY, output
 from harness import tools
 from harness.authority import Authority
 from harness.dns import Dns
@@ -68,7 +68,35 @@ def assert_serves_a_fetch(fetchgate, origin, monkeypatch):
     return check
 
 
+@pytest.fixture
+def assert_gets_a_file(fetchgate, origin):
+    """`command` stands for `fetchgate`. It runs in a home of its own, outside the checkout."""
+
+    def check(*command, **variables):
+        gate = fetchgate()
+        url = origin.file("/report.txt", b"installed\n", "text/plain")
+        got = finish([*command, "get", "--config", gate.file, url], gate.environment | variables)
+        assert (got.returncode, got.stdout) == (0, "installed\n")
+
+    return check
+
+
 @pytest.fixture(scope="session")
-def version():
-    metadata = json.loads(output("cargo", "metadata", "--no-deps", "--format-version=1"))
+def metadata():
+    return json.loads(output("cargo", "metadata", "--no-deps", "--format-version=1"))
+
+
+@pytest.fixture(scope="session")
+def version(metadata):
     return metadata["packages"][0]["version"]
+
+
+@pytest.fixture(scope="session")
+def target(metadata):
+    return Path(metadata["target_directory"])
+
+
+@pytest.fixture(scope="session")
+def dist():
+    """The folder of release files for this machine."""
+    return Path(output(CROSS, DEPLOY / "release/build").strip())

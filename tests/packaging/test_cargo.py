@@ -1,6 +1,5 @@
 """`cargo install`, from outside the checkout, and what the crate depends on."""
 
-import json
 import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,12 +15,6 @@ def elsewhere():
     # Never the same name twice, or cargo would take an earlier run's build for this one's.
     with TemporaryDirectory() as folder:
         yield Path(folder)
-
-
-@pytest.fixture
-def target():
-    metadata = json.loads(output("cargo", "metadata", "--no-deps", "--format-version=1"))
-    return Path(metadata["target_directory"])
 
 
 @pytest.fixture
