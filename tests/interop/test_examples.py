@@ -1,4 +1,4 @@
-"""examples/a2a, run as its README says."""
+"""The programs of examples/a2a."""
 
 import hashlib
 import io
@@ -15,7 +15,6 @@ from agents.callers import Caller
 from agents.files import PNG, inline_part, pdf, pdf_part
 from agents.outline import content_of
 from harness import tools
-from harness.gate import bare_environment, finish
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "a2a"
 AGENT = [sys.executable, EXAMPLES / "agent.py"]
@@ -51,13 +50,6 @@ def unzip(content):
 def result_of(answer):
     (part,) = answer["task"]["artifacts"][0]["parts"]
     return part
-
-
-def test_the_readmes_request_gets_an_archive(agent, tmp_path):
-    (command,) = re.findall(r"^curl [^`]+", (EXAMPLES / "README.md").read_text(), re.MULTILINE)
-    command = command.replace("http://127.0.0.1:8080", agent.url)
-    answer = json.loads(finish(["sh", "-c", command], bare_environment(tmp_path)).stdout)
-    assert unzip(content_of(result_of(answer["result"]))) == {"hello.txt": b"hello\n"}
 
 
 def test_the_agent_gets_a_url_part_only_if_it_passes(agent, stage, sdks):

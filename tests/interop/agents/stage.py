@@ -76,7 +76,7 @@ class Stage:
     def directly(self, script: Sequence[Word], *arguments: Word) -> Agent:
         """Starts `script PORT arguments…`."""
         (port,) = free_ports(1)
-        output = self._start([*script, str(port), *arguments], self.unguarded_environment())
+        output = self.start([*script, str(port), *arguments], self.unguarded_environment())
         url = output.until(re.compile(r"Uvicorn running on (\S+)").search)[1]
         return Agent(url, url, output)
 
@@ -84,12 +84,12 @@ class Stage:
         """The same, under `fetchgate run --a2a`."""
         (port,) = free_ports(1)
         run = [*gate.argv, "run", "--a2a", f"0:{port}", "--allow", self.model.address, "--"]
-        output = self._start([*run, *script, str(port), *arguments], gate.environment)
+        output = self.start([*run, *script, str(port), *arguments], gate.environment)
         relay = output.until(re.compile(r"a2a listener on (\S+)").search)[1]
         own_url = output.until(re.compile(r"Uvicorn running on (\S+)").search)[1]
         return Agent(f"http://{relay}", own_url, output)
 
-    def _start(self, command: Sequence[Word], environment: Mapping[str, str]) -> Lines:
+    def start(self, command: Sequence[Word], environment: Mapping[str, str]) -> Lines:
         process = subprocess.Popen(
             command,
             env=environment,
