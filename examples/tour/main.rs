@@ -1,0 +1,59 @@
+//! A tour that needs no internet: downloads through the proxy, then messages through the A2A relay.
+//!
+//!     cargo run --example tour
+//!
+//! It starts an https origin and an A2A agent on loopback, runs itself again as `fetchgate serve`,
+//! and calls that with ordinary HTTP clients.
+
+mod agent;
+mod daemon;
+mod downloads;
+mod origin;
+mod relay;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use agent::Agent;
+use daemon::Daemon;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<ExitCode> {
+    if std::env::args().nth(1).is_some_and(|command| command == "serve") {
+        return Ok(fetchgate::main());
+    }
+    tokio::runtime::Runtime::new()?.block_on(tour())
+}
+
+async fn tour() -> Result<ExitCode> {
+    let folder = tempfile::tempdir()?;
+    let port = origin::start(folder.path()).await?;
+    let mut agent = Agent::start().await?;
+    let policy = format!(
+        r#"[tls]
+extra_roots = ["origin-ca.pem"]
+
+[[rule]]
+name = "the tour's origin"
+hosts = ["127.0.0.1:{port}"]
+allow_networks = ["127.0.0.1"]
+max_size = "1MiB"
+types = ["application/pdf"]
+
+[[rule]]
+name = "everyone else"
+ports = [443, {port}]
+"#
+    );
+    println!("The policy:\n\n{policy}");
+    let mut daemon = Daemon::start(folder.path(), &policy, agent.port).await?;
+
+    println!("== Downloads through the proxy\n");
+    let downloads_are_right = downloads::tour(&daemon.proxied_client, port).await?;
+    println!("== Messages from a peer, through the A2A relay\n");
+    let relay_is_right = relay::tour(&daemon.relay_url, &mut agent, port).await?;
+
+    daemon.process.kill().await?;
+    Ok(if downloads_are_right && relay_is_right { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
