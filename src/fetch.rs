@@ -1,4 +1,4 @@
-//! The pipeline that every download takes, whichever door it came through:
+//! The pipeline that every download takes, whichever way it was asked for:
 //!
 //! match rule → resolve → vet → dial → check head → check body → release
 
@@ -59,7 +59,7 @@ pub struct FetchRequest<'a> {
     pub authorization: Option<HeaderValue>,
     /// Whether it came to the proxy, whose clients take the answer for the origin's own.
     pub is_proxied: bool,
-    /// Whether a stranger ordered it, and so may fill only a share of the spool.
+    /// Whether a peer ordered it, and so may fill only a share of the spool.
     pub is_parked: bool,
     /// Whether the caller asked for a range, and the origin is asked for the whole file.
     pub is_range_withheld: bool,
@@ -169,7 +169,6 @@ impl Fetcher {
         audit: &Audit,
     ) -> Result<Response<Option<Box<Download>>>, Refusal> {
         let rule = decision.rule.clone();
-
         let asked = Asked {
             needs_whole_file: request.needs_whole_file(&rule),
             has_range: WantedRange::of(&request.headers).is_some(),

@@ -1,6 +1,6 @@
-//! The operations that every door offers: fetch, ingest, publish, stow, expand, put and read.
+//! The operations that every entry point offers: fetch, ingest, publish, stow, expand, put and read.
 //!
-//! They take a caller and know no transport. A door turns its protocol into calls on an
+//! They take a caller and know no transport. An entry point turns its protocol into calls on an
 //! [`Operation`]. A command goes through a [`GatewayClient`], which runs them here or at a daemon.
 
 mod acquire;

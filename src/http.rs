@@ -1,4 +1,4 @@
-//! HTTP as every door speaks it: connections, bodies, header rules and server-sent events.
+//! HTTP as every listener speaks it: connections, bodies, header rules and server-sent events.
 
 mod disposition;
 mod event;

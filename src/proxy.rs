@@ -1,4 +1,4 @@
-//! The proxy's front door: who is calling, and which way each request goes.
+//! The proxy's first step: who is calling, and which way each request goes.
 //!
 //! A request is read by `http`, judged here, and handed to `deliver` (the `fetch` action),
 //! `relay` (`api`, `a2a` and `browse`), `connect` (CONNECT and tunnels) or the API.

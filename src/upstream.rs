@@ -85,7 +85,6 @@ impl Upstream {
     pub fn new(config: &Config, roots: &Roots, budget: &Budget) -> io::Result<Self> {
         Ok(Self {
             router: Router::new(config)?,
-
             tls: tls::Connector::new(roots)?,
             pool: Pool::new(budget),
             budget: budget.clone(),

@@ -8,7 +8,7 @@ pub enum Category {
     Client,
     /// Memory: the least that an exchange with another party needs.
     Transfer,
-    /// Memory: counted once more for a download that a stranger orders, to keep those to a share.
+    /// Memory: counted once more for a download that a peer orders, to keep those to a share.
     OrderedTransfer,
     /// Memory: a larger buffer, which only makes something faster. Nobody waits for one.
     Buffer,

@@ -88,7 +88,7 @@ impl ConnectionLimit {
                 .map(|category| self.server.budget.memory(category, self.holder));
             loop {
                 match listener.accept().await {
-                    Ok((stream, peer)) => {
+                    Ok((stream, remote)) => {
                         let (open, limit) = (self.open.get() as usize, (self.limit)());
                         if open >= limit.saturating_add(OVERFLOW) {
                             self.shed(stream, &Socket::over_limit(limit)).await;
@@ -105,8 +105,8 @@ impl ConnectionLimit {
                             memory,
                             open: self.open.clone(),
                             over_limit: (open >= limit).then_some(limit),
-                            is_local: is_on_loopback || peer.ip().to_canonical().is_loopback(),
-                            peer: peer.ip(),
+                            is_local: is_on_loopback || remote.ip().to_canonical().is_loopback(),
+                            remote_ip: remote.ip(),
                             _tracked: self.tracker.as_ref().map(TaskTracker::token),
                         };
                         tokio::spawn(serve(Socket::new(stream, permit, buffers.clone())));

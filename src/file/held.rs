@@ -92,7 +92,7 @@ impl Held {
             self.spill().await?;
         }
         self.shrink();
-        // A price on an open file keeps peers from using up the descriptors.
+        // An open file is charged too, so that peers cannot use up the descriptors.
         Ok(self.tail.len() + if self.start.file.is_some() { SMALL_BLOCK } else { 0 })
     }
 

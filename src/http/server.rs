@@ -35,7 +35,7 @@ pub struct Server {
     pub budget: Budget,
     /// Once cancelled, connections close as soon as their requests are answered.
     pub draining: CancellationToken,
-    /// Whether its clients are strangers, who must not see hints.
+    /// Whether its clients are peers, who must not see hints.
     pub faces_peers: bool,
 }
 

@@ -36,7 +36,7 @@ pub struct ConnectionPermit {
     /// The limit that it is over, if any. Such a connection is served only to be told so.
     pub over_limit: Option<usize>,
     pub is_local: bool,
-    pub peer: IpAddr,
+    pub remote_ip: IpAddr,
     /// Of [`Socket::COST`], and more once a request's head is long.
     pub memory: Claim,
     /// Keeps a drain waiting.
@@ -89,8 +89,8 @@ impl Socket {
         &self.wire
     }
 
-    pub fn peer(&self) -> IpAddr {
-        self.permit.peer
+    pub fn remote_ip(&self) -> IpAddr {
+        self.permit.remote_ip
     }
 
     pub fn is_local(&self) -> bool {

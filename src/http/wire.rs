@@ -64,7 +64,7 @@ impl Wire {
         &self.stream
     }
 
-    /// Makes closing send a reset, which no peer can take for the end of the data.
+    /// Makes closing send a reset, which the other end cannot take for the end of the data.
     pub fn reset_on_close(&self) {
         // If this fails, the connection is already gone.
         _ = self.stream.set_zero_linger();

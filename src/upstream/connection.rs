@@ -75,7 +75,6 @@ impl Connection {
             builder.initial_stream_window_size(protocol.window);
             builder.initial_connection_window_size(protocol.window * MAX_STREAMS as u32);
             builder.max_header_list_size(64 << 10);
-
             builder
                 .timer(TokioTimer::new())
                 .keep_alive_interval(protocol.ping_after)
