@@ -20,7 +20,6 @@ pub(super) struct Chain<'a> {
     pub first: &'a Origin,
     /// Under the first hop's rule, which fixes the limits.
     pub checks: &'a Checks,
-
     pub audit: &'a Audit,
 }
 

@@ -1,7 +1,7 @@
 //! Limits an origin's interim (1xx) responses. hyper takes any number, and h2 also queues them.
 //! Over HTTP/2 they are counted in `frames`.
 
-use std::io::{self};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
