@@ -80,7 +80,7 @@ def compare(rig: Rig, arms: dict[str, tuple[Proxy, Load]]) -> dict[str, list[Sam
 
 
 def hash_seconds(size: int) -> float:
-    """The CPU time of one SHA-256 pass, by OpenSSL, over bytes that are in the processor's cache."""
+    """The CPU time of one SHA-256 pass, by OpenSSL, over bytes in the processor's cache."""
     block, digest = bytes(256 * KIB), hashlib.sha256()
     started = time.thread_time()
     for _ in range(HASHED_PER_ROUND // len(block)):

@@ -7,7 +7,7 @@ use http::{Method, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Context;
-use super::answer::{self};
+use super::answer;
 use crate::config::Config;
 use crate::gateway::{FileStream, Operation};
 use crate::http::{Payload, Reply, Upload, WantedRange, base_name, describe_part};

@@ -54,7 +54,8 @@ async fn serve(kind: PeerListener, socket: Socket, server: Server, current: Curr
         PeerListener::Links => current.borrow().links_tls.clone(),
         PeerListener::A2a => current.borrow().a2a_tls.clone(),
     };
-    let (activity, over_limit, remote_ip) = (socket.activity(), socket.objection(), socket.remote_ip());
+    let (activity, over_limit, remote_ip) =
+        (socket.activity(), socket.objection(), socket.remote_ip());
     let handler = move |request, audit| {
         let (generation, over_limit) = (current.borrow().clone(), over_limit.clone());
         async move {
