@@ -1,4 +1,4 @@
-//! From the agent to a stranger.
+//! From the agent to a peer.
 
 use std::time::Duration;
 

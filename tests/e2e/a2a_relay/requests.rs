@@ -1,4 +1,4 @@
-//! From a stranger to the agent.
+//! From a peer to the agent.
 
 use serde_json::{Value, json};
 
@@ -112,7 +112,7 @@ async fn a_bad_file_in_a_running_task_gets_the_bindings_error() {
 }
 
 #[tokio::test]
-async fn a_stranger_is_shown_no_hint_and_no_address() {
+async fn a_peer_is_shown_no_hint_and_no_address() {
     let inside = Origin::tls().at([127, 0, 0, 2].into(), 0).serving(Reply::ok(PDF));
     let relay = Relay::start(quiet_agent(), &[&inside], "").await;
     relay.gate.dns.point("inside.test", &[inside.address.ip()]);
@@ -170,7 +170,7 @@ async fn the_listener_is_neither_a_proxy_nor_the_api() {
 }
 
 #[tokio::test]
-async fn a_stranger_cannot_name_a_stored_file_that_it_has_no_link_to() {
+async fn a_peer_cannot_name_a_stored_file_that_it_has_no_link_to() {
     let relay = Relay::start(quiet_agent(), &[], "").await;
     let record = relay.gate.store_file("", PNG).await;
     let answer = relay.send_parts([json!({"url": record["url"]})]).await;
@@ -179,7 +179,7 @@ async fn a_stranger_cannot_name_a_stored_file_that_it_has_no_link_to() {
 }
 
 #[tokio::test]
-async fn strangers_who_take_all_their_connections_leave_the_agent_its_own() {
+async fn peers_who_take_all_their_connections_leave_the_agent_its_own() {
     let files = Origin::serving(Reply::ok(PDF));
     let relay = Relay::start(quiet_agent(), &[&files], "limits.connections = 4").await;
     let mut held = Vec::new();
