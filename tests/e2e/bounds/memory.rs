@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use crate::harness::{Gate, Latch, Origin, Reply, Request, pdf, sha256};
 
 #[tokio::test]
-async fn sixteen_downloads_of_50_mib_with_digests_stay_under_64_mib() {
+async fn sixteen_downloads_of_50_mib_with_digests_add_under_32_mib() {
     let (file, all_asked) = (Bytes::from(pdf(50 << 20)), Latch::default());
     let origin = Origin::serving(Reply::ok(file.clone()).wait_at(0, &all_asked));
     let gate = Gate::start(&[&origin], "[policy]\ntimeout = '1h'\nread_timeout = '1h'").await;
@@ -22,11 +22,12 @@ async fn sixteen_downloads_of_50_mib_with_digests_stay_under_64_mib() {
         }
         assert!(rest.is_empty());
     };
+    // Most of a debug build's resident memory is its code.
+    let before = gate.resident();
     tokio::join!(join_all((0..16).map(|_| download())), async {
         origin.requests.nth(15).await;
         all_asked.open();
     });
-    let peak = gate.peak_resident();
-    println!("peak resident memory: {} KiB", peak >> 10);
-    assert!(peak < 64 << 20);
+    let added = gate.peak_resident() - before;
+    assert!(added < 32 << 20, "resident memory grew by {} KiB", added >> 10);
 }

@@ -99,6 +99,10 @@ async fn a_held_body_needs_the_disk_only_when_it_is_large_or_memory_is_short() {
 
         std::fs::remove_dir(gate.sandbox.path("state/spool")).unwrap();
         std::fs::write(gate.sandbox.path("state/spool"), "").unwrap();
-        gate.send(request).await.assert_status(if needs_disk { 503 } else { 200 });
+        let answer = gate.send(request).await;
+        match needs_disk {
+            true => _ = answer.assert_refused(503, "overloaded"),
+            false => _ = answer.assert_ok(&file),
+        }
     }
 }
