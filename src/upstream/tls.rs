@@ -4,10 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{self, kx_group};
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{AlertDescription, CertificateError, ClientConfig, Error, RootCertStore};
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, Error, RootCertStore, SupportedCipherSuite,
+};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -21,8 +23,7 @@ use crate::refusal::{Code, Refusal};
 /// The cryptography for every TLS connection, in or out.
 pub fn crypto() -> CryptoProvider {
     CryptoProvider {
-        // ring's AES-GCM uses vector AES on processors that lack AVX-512, and AWS-LC's does not.
-        cipher_suites: ring::DEFAULT_CIPHER_SUITES.to_vec(),
+        cipher_suites: fastest_cipher_suites().to_vec(),
         // The default leads with P-384, which costs a slow key for every new origin.
         kx_groups: vec![
             kx_group::X25519MLKEM768,
@@ -32,6 +33,15 @@ pub fn crypto() -> CryptoProvider {
         ],
         ..aws_lc_rs::default_provider()
     }
+}
+
+/// AWS-LC's AES-GCM uses vector AES only with AVX-512. Without that, ring's is twice as fast.
+fn fastest_cipher_suites() -> &'static [SupportedCipherSuite] {
+    #[cfg(target_arch = "x86_64")]
+    if !is_x86_feature_detected!("avx512f") {
+        return rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
+    }
+    aws_lc_rs::DEFAULT_CIPHER_SUITES
 }
 
 #[derive(Default)]
