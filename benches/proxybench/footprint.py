@@ -13,22 +13,25 @@ from .rig import KIB, MIB, Rig
 from .rounds import SETTLE, Series, interleave
 
 IDLE_CONNECTIONS = 1000
+PRIVATE = "… of that, heap and stacks"
 
 
 def memory(rig: Rig) -> Iterator[Result]:
-    idle, holding = {}, {}
+    idle, holding, idle_private, holding_private = {}, {}, {}, {}
     for proxy in proxies.chosen(rig):
         with proxy, ExitStack() as stack:
             client.visit(proxy, rig.file(4 * KIB))
-            idle[proxy.name] = resident(proxy)
+            idle[proxy.name], idle_private[proxy.name] = resident(proxy), private(proxy)
             connections = hold(proxy, IDLE_CONNECTIONS, stack)
-            holding[proxy.name] = resident(proxy)
+            holding[proxy.name], holding_private[proxy.name] = resident(proxy), private(proxy)
             # A proxy that had closed some would look smaller than it is.
             for connection in connections:
                 client.download(proxy, [connection], rig.file(4 * KIB))
     yield Footprint("Memory, idle after one request", "bytes", idle, 15 * MIB)
+    yield Footprint(PRIVATE, "bytes", idle_private)
     target = holding["nginx"].median if "nginx" in holding else None
     yield Footprint(f"Memory, {IDLE_CONNECTIONS:,} idle connections", "bytes", holding, target)
+    yield Footprint(PRIVATE, "bytes", holding_private)
 
 
 def hold(proxy: Proxy, count: int, stack: ExitStack) -> list[ssl.SSLSocket]:
@@ -43,6 +46,11 @@ def hold(proxy: Proxy, count: int, stack: ExitStack) -> list[ssl.SSLSocket]:
 def resident(proxy: Proxy) -> Series:
     time.sleep(SETTLE)
     return Series([proxy.server.resident_bytes()])
+
+
+def private(proxy: Proxy) -> Series:
+    """The rest is mostly code, which processes share and the kernel can drop."""
+    return Series([proxy.server.resident_bytes("Anonymous")])
 
 
 def ready(rig: Rig) -> Iterator[Result]:

@@ -59,9 +59,9 @@ class Server:
         """User and system time to the nanosecond, with that of threads that have since ended."""
         return sum(time.clock_gettime(cpu_clock(pid)) for pid in self.pids())
 
-    def resident_bytes(self) -> int:
+    def resident_bytes(self, field: str = "Rss") -> int:
         """Of the largest process. A sum would count the pages that they share twice."""
-        return max(resident_bytes(pid) for pid in self.pids())
+        return max(resident_bytes(pid, field) for pid in self.pids())
 
 
 def cpu_clock(pid: int) -> int:
@@ -69,6 +69,6 @@ def cpu_clock(pid: int) -> int:
     return (~pid << 3) | 2
 
 
-def resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int, field: str = "Rss") -> int:
     rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return int(rollup.partition("Rss:")[2].split()[0]) * 1024
+    return int(rollup.partition(f"\n{field}:")[2].split()[0]) * 1024
