@@ -63,6 +63,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux makes the socket"))]
 struct SocketKind {
     is_ipv6: bool,
     is_udp: bool,

@@ -19,7 +19,7 @@ impl Keeper {
         match *self {}
     }
 
-    pub fn socket(&self, SocketKind { is_ipv6: _, is_udp: _ }: SocketKind) -> io::Result<OwnedFd> {
+    pub fn socket(&self, _: SocketKind) -> io::Result<OwnedFd> {
         match *self {}
     }
 }

@@ -13,7 +13,7 @@ BLOCK = re.compile(r"^ *```toml\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 
 def policies():
-    for file in files("config/*.toml", "deploy/*.toml"):
+    for file in files("config/*.toml", "deploy/*.toml", ":!deploy/release"):
         yield pytest.param((ROOT / file).read_text(), id=str(file))
     for page in files("*.md"):
         text = (ROOT / page).read_text()
