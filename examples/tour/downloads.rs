@@ -1,14 +1,12 @@
 //! The first half: one verified download and six refusals, through the proxy.
 
-use sha2::{Digest, Sha256};
-
-use crate::Result;
 use crate::origin::REPORT;
+use crate::{Result, sha256};
 
 /// Returns whether every step ended as it should. `port` is the origin's.
 pub async fn tour(client: &reqwest::Client, port: u16) -> Result<bool> {
     let at = |path: &str| format!("https://127.0.0.1:{port}{path}");
-    let digest = hex::encode(Sha256::digest(REPORT));
+    let digest = sha256(REPORT);
     let expired =
         "/signed.pdf?X-Amz-Date=20240101T000000Z&X-Amz-Expires=600&X-Amz-Signature=5ec2e7";
     let steps = [
@@ -52,11 +50,7 @@ async fn fetch(
     let status = response.status().as_u16();
     let body = response.bytes().await?;
     if status == 200 {
-        println!(
-            "  -> 200: {} bytes with SHA-256 {}",
-            body.len(),
-            hex::encode(Sha256::digest(&body))
-        );
+        println!("  -> 200: {} bytes with SHA-256 {}", body.len(), sha256(&body));
         return if body == REPORT { Ok(None) } else { Err("that is not the report".into()) };
     }
     let refusal: serde_json::Value = serde_json::from_slice(&body)?;

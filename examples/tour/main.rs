@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use agent::Agent;
 use daemon::Daemon;
+use sha2::{Digest, Sha256};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -56,4 +57,8 @@ ports = [443, {port}]
 
     daemon.process.kill().await?;
     Ok(if downloads_are_right && relay_is_right { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
 }

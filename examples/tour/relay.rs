@@ -2,11 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use crate::Result;
 use crate::agent::{Agent, figures};
 use crate::origin::REPORT;
+use crate::{Result, sha256};
 
 /// Returns whether every step ended as it should. `port` is the origin's.
 pub async fn tour(relay_url: &str, agent: &mut Agent, port: u16) -> Result<bool> {
@@ -62,8 +61,4 @@ fn conclude(is_right: bool, expected: &str) {
         println!("  WRONG: {expected}");
     }
     println!();
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }

@@ -63,7 +63,7 @@ async fn serve(kind: PeerListener, socket: Socket, server: Server, current: Curr
                 (PeerListener::A2a, over_limit) => {
                     a2a_relay::answer(request, remote_ip, over_limit, &generation, &audit).await
                 }
-                (PeerListener::Links, Some(refusal)) => Err(refusal.hint("Try again shortly.")),
+                (PeerListener::Links, Some(refusal)) => Err(Server::for_client(true, refusal)),
                 (PeerListener::Links, None) => {
                     answer_link(request, &generation.gateway, &audit).await
                 }

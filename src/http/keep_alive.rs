@@ -29,10 +29,14 @@ pub trait Service: HttpService<Incoming, ResBody = Body> + Unpin {}
 impl<V: HttpService<Incoming, ResBody = Body> + Unpin> Service for V {}
 
 pub struct KeepAlive<S, V: Service> {
-    /// At most one of these two is set.
-    serving: Option<Box<Serving<S, V>>>,
-    idle: Option<(Transport<S>, V)>,
+    state: State<S, V>,
     activity: Arc<Activity>,
+}
+
+enum State<S, V: Service> {
+    Idle(Transport<S>, V),
+    Serving(Box<Serving<S, V>>),
+    Closed,
 }
 
 struct Serving<S, V: Service> {
@@ -44,34 +48,39 @@ struct Serving<S, V: Service> {
 
 impl<S: Io, V: Service> KeepAlive<S, V> {
     pub fn new(io: S, service: V, activity: Arc<Activity>) -> Self {
-        Self { serving: None, idle: Some((Transport::new(io), service)), activity }
+        Self { state: State::Idle(Transport::new(io), service), activity }
     }
 
     pub fn graceful_shutdown(mut self: Pin<&mut Self>) {
-        self.resume();
-        if let Some(serving) = &mut self.serving {
+        self.state = self.state.take().resumed();
+        if let State::Serving(serving) = &mut self.state {
             Pin::new(&mut serving.connection).graceful_shutdown();
         }
     }
+}
 
-    fn resume(&mut self) {
-        let Some((transport, service)) = self.idle.take() else { return };
+impl<S: Io, V: Service> State<S, V> {
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Closed)
+    }
+
+    fn resumed(self) -> Self {
+        let Self::Idle(transport, service) = self else { return self };
         let writes = transport.writes();
         let mut builder = Builder::new();
         builder.max_buf_size(MAX_HEAD).header_read_timeout(None);
         let connection = builder.serve_connection(TokioIo::new(transport), service).with_upgrades();
         let silence = Box::pin(sleep(IDLE_AFTER));
-        self.serving = Some(Box::new(Serving { connection, writes, silence }));
+        Self::Serving(Box::new(Serving { connection, writes, silence }))
     }
 
-    fn suspend(&mut self) {
-        let parts = self.serving.take().and_then(|serving| serving.connection.into_parts());
-        self.idle = parts.map(|parts| {
-            let mut transport = parts.io.into_inner();
-            // A client that pipelines may have sent the start of its next request.
-            transport.unread(&parts.read_buf);
-            (transport, parts.service)
-        });
+    fn suspended(self) -> Self {
+        let Self::Serving(serving) = self else { return self };
+        let Some(parts) = serving.connection.into_parts() else { return Self::Closed };
+        let mut transport = parts.io.into_inner();
+        // A client that pipelines may have sent the start of its next request.
+        transport.unread(&parts.read_buf);
+        Self::Idle(transport, parts.service)
     }
 }
 
@@ -81,11 +90,15 @@ impl<S: Io, V: Service> Future for KeepAlive<S, V> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         loop {
-            if let Some((transport, _)) = &mut this.idle {
-                ready!(transport.poll_readable(cx));
-                this.resume();
-            }
-            let Some(serving) = &mut this.serving else { return Poll::Ready(Ok(())) };
+            let serving = match &mut this.state {
+                State::Idle(transport, _) => {
+                    ready!(transport.poll_readable(cx));
+                    this.state = this.state.take().resumed();
+                    continue;
+                }
+                State::Serving(serving) => serving,
+                State::Closed => return Poll::Ready(Ok(())),
+            };
             // Asked first, so that this poll shows hyper the end of the last answer.
             let was_idle = this.activity.is_idle();
             if let Poll::Ready(ended) = Pin::new(&mut serving.connection).poll(cx) {
@@ -98,7 +111,7 @@ impl<S: Io, V: Service> Future for KeepAlive<S, V> {
             if !(was_idle && this.activity.is_idle() && serving.writes.is_flushed()) {
                 return Poll::Pending;
             }
-            this.suspend();
+            this.state = this.state.take().suspended();
         }
     }
 }

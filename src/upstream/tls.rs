@@ -22,8 +22,12 @@ use crate::refusal::{Code, Refusal};
 
 /// The cryptography for every TLS connection, in or out.
 pub fn crypto() -> CryptoProvider {
+    crypto_with(fastest_cipher_suites())
+}
+
+fn crypto_with(cipher_suites: &[SupportedCipherSuite]) -> CryptoProvider {
     CryptoProvider {
-        cipher_suites: fastest_cipher_suites().to_vec(),
+        cipher_suites: cipher_suites.to_vec(),
         // The default leads with P-384, which costs a slow key for every new origin.
         kx_groups: vec![
             kx_group::X25519MLKEM768,
@@ -157,3 +161,60 @@ fn refuse(origin: &Origin, error: &io::Error, purpose: Purpose) -> Refusal {
 
 /// rustls keeps eight tickets for each server, so this is 256 servers.
 const SESSIONS: usize = 2048;
+
+#[cfg(test)]
+mod tests {
+    use rustls::crypto::ring;
+    use rustls::{ServerConfig, SignatureAlgorithm};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+
+    /// Every other test uses only the library that this processor gets.
+    #[tokio::test]
+    async fn each_library_reads_what_the_other_encrypts() {
+        let libraries = [ring::DEFAULT_CIPHER_SUITES, aws_lc_rs::DEFAULT_CIPHER_SUITES];
+        for (servers, clients) in [(libraries[0], libraries[1]), (libraries[1], libraries[0])] {
+            let usable = servers
+                .iter()
+                .filter(|suite| suite.usable_for_signature_algorithm(SignatureAlgorithm::ECDSA));
+            assert_eq!(usable.clone().count(), 6);
+            for suite in usable {
+                assert_eq!(send(*suite, clients, b"hello").await, b"hello", "{suite:?}");
+            }
+        }
+    }
+
+    async fn send(
+        servers: SupportedCipherSuite,
+        clients: &[SupportedCipherSuite],
+        message: &[u8],
+    ) -> Vec<u8> {
+        let identity = rcgen::generate_simple_self_signed(["origin.test".to_owned()]).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(identity.cert.der().clone()).unwrap();
+        let server = ServerConfig::builder_with_provider(crypto_with(&[servers]).into())
+            .with_protocol_versions(&[servers.version()])
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![identity.cert.into()], identity.signing_key.into())
+            .unwrap();
+        let client = ClientConfig::builder_with_provider(crypto_with(clients).into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let (mut server, mut client) = tokio::try_join!(
+            TlsAcceptor::from(Arc::new(server)).accept(far),
+            TlsConnector::from(Arc::new(client)).connect("origin.test".try_into().unwrap(), near),
+        )
+        .unwrap();
+        server.write_all(message).await.unwrap();
+        server.shutdown().await.unwrap();
+        let mut received = Vec::new();
+        client.read_to_end(&mut received).await.unwrap();
+        received
+    }
+}

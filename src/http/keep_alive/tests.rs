@@ -34,7 +34,7 @@ async fn is_idle_after(
 ) -> bool {
     client.write_all(bytes.as_bytes()).await.unwrap();
     timeout(Duration::from_secs(1), &mut *connection).await.unwrap_err();
-    connection.serving.is_none()
+    matches!(connection.state, State::Idle(..))
 }
 
 /// Asks for a last, empty answer, and counts the answers and the bytes of their bodies.
