@@ -10,6 +10,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use http::Response;
 use hyper::body::Incoming;
+use tokio::runtime::Handle;
+use tokio::task::yield_now;
 
 use super::connection::{Connection, Protocol, SendError};
 use super::frames::Seen;
@@ -108,14 +110,35 @@ impl Pool {
     }
 
     fn sweep(&self) {
-        let mut idle = lock(&self.idle);
+        let (mut idle, mut expired) = (lock(&self.idle), Vec::new());
         idle.by_key.retain(|_, list| {
             list.iter_mut().for_each(|idle| idle.age += 1);
-            list.retain(|idle| idle.age <= MAX_AGE && !idle.connection.is_closed());
+            expired.extend(
+                list.extract_if(.., |idle| idle.age > MAX_AGE || idle.connection.is_closed()),
+            );
             !list.is_empty()
         });
-        idle.count = idle.by_key.values().map(Vec::len).sum();
+        idle.count -= expired.len();
+        close(expired);
     }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        close(lock(&self.idle).by_key.drain().flat_map(|(_, list)| list).collect());
+    }
+}
+
+/// One at a time. A burst leaves hundreds, and closing them together would pause every stream.
+fn close(connections: Vec<Idle>) {
+    // With no runtime there is no stream either.
+    let Ok(runtime) = Handle::try_current() else { return };
+    runtime.spawn(async move {
+        for connection in connections {
+            drop(connection);
+            yield_now().await;
+        }
+    });
 }
 
 impl Lease {
@@ -124,7 +147,9 @@ impl Lease {
     pub fn evict(&self) {
         if let (Some(Connection::Http2(..)), Some(pool)) = (&self.connection, self.pool.upgrade()) {
             let mut idle = lock(&pool.idle);
-            idle.count -= idle.by_key.remove(&self.key).map_or(0, |list| list.len());
+            let evicted = idle.by_key.remove(&self.key).unwrap_or_default();
+            idle.count -= evicted.len();
+            close(evicted);
         }
     }
 

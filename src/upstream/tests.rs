@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::*;
@@ -116,6 +117,22 @@ async fn an_idle_connection_is_closed_25_to_30_seconds_after_its_last_use() {
     let last_used = Instant::now();
     assert_eq!(origin.read(&mut [0]).await.unwrap(), 0);
     assert!((25..=30).contains(&last_used.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_tasks_run_while_many_idle_connections_are_closed() {
+    for is_reload in [false, true] {
+        let (rig, mut origins) = (Rig::new(""), JoinSet::new());
+        for _ in 0..100 {
+            let mut origin = rig.idle().await;
+            origins.spawn(async move { origin.read(&mut [0]).await.unwrap() });
+        }
+        let _rig = (!is_reload).then_some(rig);
+        origins.join_next().await;
+        tokio::spawn(async {}).await.unwrap();
+        assert!(std::iter::from_fn(|| origins.try_join_next()).count() < 50);
+        assert!(origins.join_all().await.iter().all(|&read| read == 0));
+    }
 }
 
 #[tokio::test(start_paused = true)]
