@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use hyper::upgrade::OnUpgrade;
@@ -23,6 +24,9 @@ use crate::http::{Payload, Reply, Server, Socket, Upload, Wire};
 use crate::observe::Audit;
 use crate::policy::{Expectation, Host, Origin, Rule, Scheme};
 use crate::refusal::{Code, Refusal};
+
+/// The rest of a connection's life.
+type Serving = BoxFuture<'static, ()>;
 
 /// A connection to an origin, ready for a client's bytes.
 struct Tunnel {
@@ -61,17 +65,18 @@ impl Proxy {
         // Some clients resolve a name themselves, connect to its address, and name it only in TLS.
         let policy = &generation.gateway.config().policy;
         let may_be_named = matches!(origin.host, Host::Ip(_)) && !policy.names(&origin);
-        tokio::spawn(async move {
+        tokio::spawn(open_then_serve(async move {
             let (mut socket, mut tunnel) = (take_back(upgrade).await?, tunnel);
             if may_be_named
                 && let Some(host) = Box::pin(server_name(&mut socket, tunnel.as_mut())).await?
             {
                 tunnel.inspect(|unused| unused.audit.skip());
-                return Box::pin(proxy.serve_by_name(socket, Origin { host, ..origin }, channel))
-                    .await;
+                return Some(
+                    proxy.serve_by_name(socket, Origin { host, ..origin }, channel).boxed(),
+                );
             }
-            proxy.serve_opened(socket, tunnel, origin, channel).await
-        });
+            Some(proxy.serve_opened(socket, tunnel, origin, channel))
+        }));
         Ok(Response::new(Payload::Handover))
     }
 
@@ -81,7 +86,7 @@ impl Proxy {
         socket: Socket,
         origin: Origin,
         mut channel: Channel,
-    ) -> Option<()> {
+    ) {
         let audit = Audit::begin(&self.server.observer, Method::CONNECT);
         let tunnel = self.try_tunnel(&origin, &channel, &self.generation(), audit.clone()).await;
         let tunnel = tunnel.unwrap_or_else(|refusal| {
@@ -91,7 +96,7 @@ impl Proxy {
             None
         });
         drop(audit);
-        self.serve_opened(socket, tunnel, origin, channel).await
+        self.serve_opened(socket, tunnel, origin, channel).await;
     }
 
     /// Each is boxed, so that a connection carries the room for only one of them.
@@ -101,13 +106,12 @@ impl Proxy {
         tunnel: Option<Tunnel>,
         origin: Origin,
         channel: Channel,
-    ) -> BoxFuture<'static, Option<()>> {
+    ) -> Serving {
         match tunnel {
-            Some(tunnel) => Box::pin(async move {
-                self.tunnel(socket, tunnel, origin, channel).await;
-                Some(())
-            }),
-            None => Box::pin(self.intercept(socket, origin, channel)),
+            Some(tunnel) => {
+                async move { self.tunnel(socket, tunnel, origin, channel).await }.boxed()
+            }
+            None => open_then_serve(self.intercept(socket, origin, channel)).boxed(),
         }
     }
 
@@ -188,7 +192,7 @@ impl Proxy {
         mut socket: Socket,
         mut origin: Origin,
         mut channel: Channel,
-    ) -> Option<()> {
+    ) -> Option<Serving> {
         let activity = socket.activity();
         let requests = self.requests.load(Relaxed);
         if in_time(hello::is_tls(&mut socket)).await? {
@@ -202,18 +206,20 @@ impl Proxy {
                 .ok()??;
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             channel.inside = Some(origin.clone());
-            self.clone().serve_http(stream, activity, is_h2, channel).await;
-            // A client may open a spare connection, but then its request goes out on another.
-            if self.requests.load(Relaxed) == requests {
-                self.report_unused(&origin);
-            }
+            let serving = self.clone().serve_http(stream, activity, is_h2, channel);
+            Some(Box::pin(async move {
+                serving.await;
+                // A client may open a spare connection, but then its request goes out on another.
+                if self.requests.load(Relaxed) == requests {
+                    self.report_unused(&origin);
+                }
+            }))
         } else {
             let is_h2 = hello::is_h2(&mut socket).await.ok()?;
             origin.scheme = Scheme::Http;
             channel.inside = Some(origin);
-            self.serve_http(socket, activity, is_h2, channel).await;
+            Some(self.serve_http(socket, activity, is_h2, channel))
         }
-        Some(())
     }
 
     async fn handshake(
@@ -242,6 +248,18 @@ impl Proxy {
             .map(Box::new)
             .inspect_err(|error| self.report_handshake(origin, channel, error))
             .ok()
+    }
+}
+
+/// A future keeps the room for its largest step until it ends. This frees that of `opening`, which
+/// would be a sixth of an idle connection's memory.
+fn open_then_serve(
+    opening: impl Future<Output = Option<Serving>> + Send,
+) -> impl Future<Output = ()> + Send {
+    let opening = Box::pin(opening);
+    async move {
+        let Some(serving) = opening.await else { return };
+        serving.await;
     }
 }
 

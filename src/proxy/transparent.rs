@@ -48,19 +48,20 @@ impl Proxy {
         let is_tunnel = config.policy.names(&address)
             && config.policy.decide_tunnel(&address, client).is_some();
         if is_tunnel {
-            return self.serve_by_name(socket, address, channel).await;
+            self.serve_by_name(socket, address, channel).await;
+            return Some(());
         }
         match in_time(hello::peek(&mut socket)).await? {
             Opening::Tls(name) => {
                 let origin = Origin { host: name.unwrap_or(address.host), ..address };
-                self.serve_by_name(socket, origin, channel).await
+                self.serve_by_name(socket, origin, channel).await;
             }
             Opening::Other => {
                 let (activity, is_h2) = (socket.activity(), hello::is_h2(&mut socket).await.ok()?);
                 channel.dialled = Some(dialled);
                 self.serve_http(socket, activity, is_h2, channel).await;
-                Some(())
             }
         }
+        Some(())
     }
 }
