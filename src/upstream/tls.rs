@@ -22,12 +22,8 @@ use crate::refusal::{Code, Refusal};
 
 /// The cryptography for every TLS connection, in or out.
 pub fn crypto() -> CryptoProvider {
-    crypto_with(fastest_cipher_suites())
-}
-
-fn crypto_with(cipher_suites: &[SupportedCipherSuite]) -> CryptoProvider {
     CryptoProvider {
-        cipher_suites: cipher_suites.to_vec(),
+        cipher_suites: fastest_cipher_suites().to_vec(),
         // The default leads with P-384, which costs a slow key for every new origin.
         kx_groups: vec![
             kx_group::X25519MLKEM768,
@@ -194,13 +190,14 @@ mod tests {
         let identity = rcgen::generate_simple_self_signed(["origin.test".to_owned()]).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(identity.cert.der().clone()).unwrap();
-        let server = ServerConfig::builder_with_provider(crypto_with(&[servers]).into())
+        let provider = |cipher_suites| Arc::new(CryptoProvider { cipher_suites, ..crypto() });
+        let server = ServerConfig::builder_with_provider(provider(vec![servers]))
             .with_protocol_versions(&[servers.version()])
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.into()], identity.signing_key.into())
             .unwrap();
-        let client = ClientConfig::builder_with_provider(crypto_with(clients).into())
+        let client = ClientConfig::builder_with_provider(provider(clients.to_vec()))
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots)
