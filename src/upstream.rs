@@ -231,8 +231,8 @@ impl Upstream {
                     let offer_h2 = protocol.version == HttpVersion::Any;
                     let handshake = self.tls.connect(origin, wire, offer_h2, outgoing.purpose);
                     // Hundreds at once would keep a connection thread for a quarter of a second.
-                    let (stream, is_h2) =
-                        self.budget.pool.offload(Holder::of(origin), handshake).await?;
+                    let stream = self.budget.pool.offload(Holder::of(origin), handshake).await?;
+                    let is_h2 = stream.is_h2();
                     Connection::start(stream, is_h2, protocol, memory).await
                 }
             };

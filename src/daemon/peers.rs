@@ -74,7 +74,7 @@ async fn serve(kind: PeerListener, socket: Socket, server: Server, current: Curr
     let handshake =
         server.budget.pool.offload(Holder::of(kind), TlsAcceptor::from(tls).accept(socket));
     match timeout(Server::HEAD_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(stream) => server.serve(stream, activity, false, handler).await,
+        Ok(stream) => server.serve(Box::new(stream), activity, false, handler).await,
         Err(error) => debug!(%error, "TLS with a peer failed"),
     }
 }

@@ -13,21 +13,16 @@ use hyper::body::{Body, Incoming};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::{AsyncBufRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug};
 
 use super::keep_alive::KeepAlive;
 use super::socket::Activity;
-use super::{Reply, Socket, Upload, Wire, reply};
+use super::{Io, Reply, Socket, Upload, Wire, reply};
 use crate::budget::{Budget, Category, Holder, Turn};
 use crate::observe::{Audit, Observer};
 use crate::refusal::{Refusal, root_cause};
-
-pub trait Io: AsyncBufRead + AsyncWrite + Send + Unpin + 'static {}
-
-impl<T: AsyncBufRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 #[derive(Clone)]
 pub struct Server {
@@ -43,7 +38,7 @@ impl Server {
     /// How long a client may take over a request head or a TLS handshake.
     pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
-    /// A refusal for want of room, whose hint names our settings.
+    /// A refusal that is worth a retry, and whose hint names our settings.
     pub fn for_client(is_peer: bool, refusal: Refusal) -> Refusal {
         if is_peer { refusal.hint("Try again shortly.") } else { refusal }
     }

@@ -11,6 +11,7 @@ use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -28,6 +29,7 @@ pub struct Wire {
     was_block_full: bool,
     /// What the next read waits for, after a full block.
     turn: Option<Turn>,
+    last_turn: Option<Instant>,
 }
 
 impl Wire {
@@ -43,6 +45,7 @@ impl Wire {
             large_blocks: None,
             was_block_full: false,
             turn: None,
+            last_turn: None,
         }
     }
 
@@ -70,6 +73,42 @@ impl Wire {
         _ = self.stream.set_zero_linger();
     }
 
+    /// Memory for the buffers that stand in front of this one, if the budget has it to spare.
+    pub fn try_claim(&self, amount: usize) -> Option<Claim> {
+        self.buffers.try_claim(amount)
+    }
+
+    /// The bytes that have been read and not consumed.
+    pub fn waiting_mut(&mut self) -> &mut [u8] {
+        &mut self.ahead[self.consumed..]
+    }
+
+    /// Adds to the bytes that are waiting, and returns how many. That is 0 at the end.
+    pub fn poll_read_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if std::mem::take(&mut self.was_block_full) {
+            if self.large_blocks.is_none() {
+                self.large_blocks = self.try_claim(LARGE_BLOCKS_COST);
+            }
+            let is_turn_over = self.last_turn.is_none_or(|start| start.elapsed() > TURN_LENGTH);
+            self.turn = is_turn_over.then(Turn::ask);
+        }
+        if let Some(turn) = &mut self.turn {
+            ready!(Pin::new(turn).poll(cx));
+            (self.turn, self.last_turn) = (None, Some(Instant::now()));
+        }
+        ready!(self.stream.poll_read_ready(cx))?;
+        let mut block = self.borrow_buffer();
+        block.extend_from_slice(self.waiting_mut());
+        self.release();
+        self.ahead = block;
+        let read = poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.ahead);
+        self.was_block_full = self.ahead.len() == self.ahead.capacity();
+        if self.ahead.is_empty() {
+            self.release();
+        }
+        read
+    }
+
     fn release(&mut self) {
         let mut buffer = std::mem::take(&mut self.ahead);
         self.consumed = 0;
@@ -93,24 +132,7 @@ impl AsyncBufRead for Wire {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
         if this.ahead.is_empty() {
-            if std::mem::take(&mut this.was_block_full) {
-                if this.large_blocks.is_none() {
-                    this.large_blocks = this.buffers.try_claim(LARGE_BLOCKS_COST);
-                }
-                this.turn = Some(Turn::ask());
-            }
-            if let Some(turn) = &mut this.turn {
-                ready!(Pin::new(turn).poll(cx));
-                this.turn = None;
-            }
-            ready!(this.stream.poll_read_ready(cx))?;
-            this.ahead = this.borrow_buffer();
-            let read = poll_read_buf(Pin::new(&mut this.stream), cx, &mut this.ahead);
-            this.was_block_full = this.ahead.len() == this.ahead.capacity();
-            if this.ahead.is_empty() {
-                this.release();
-            }
-            ready!(read)?;
+            ready!(this.poll_read_more(cx))?;
         }
         Poll::Ready(Ok(&this.ahead[this.consumed..]))
     }
@@ -171,10 +193,16 @@ impl AsyncWrite for Wire {
     }
 }
 
-const BLOCK_SIZES: [usize; 2] = [Wire::SMALL_BLOCK, 128 << 10];
-/// A reader that stalls leaves up to eight blocks in the queues on the way to it.
-const LARGE_BLOCKS_COST: usize = 8 * BLOCK_SIZES[1];
+/// A full record of TLS 1.3, which is what an origin sends a large body in.
+const RECORD: usize = Wire::SMALL_BLOCK + 22;
+/// Whole records, so that no part of one has to be moved. Seven go on to a client on loopback in two
+/// packets, and eight would take three.
+const BLOCK_SIZES: [usize; 2] = [RECORD, 7 * RECORD];
+/// A reader that stalls leaves up to eight blocks in the queues on the way to it, in 128 KiB each.
+const LARGE_BLOCKS_COST: usize = 1 << 20;
 const MAX_SPARE: usize = 8;
+/// Enough for a few large blocks. A turn for each would add 3% to the cost of a download.
+const TURN_LENGTH: Duration = Duration::from_millis(1);
 
 thread_local! {
     static SPARE: RefCell<[Vec<Vec<u8>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };

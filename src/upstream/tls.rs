@@ -1,17 +1,17 @@
 //! TLS towards origins. The certificate is always verified.
 
+mod stream;
+
 use std::io;
 use std::sync::Arc;
 
-use rustls::client::Resumption;
+use rustls::client::{Resumption, UnbufferedClientConnection};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{self, kx_group};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, Error, RootCertStore, SupportedCipherSuite,
 };
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
 use super::certificate::Verifier;
 use crate::config::Config;
@@ -19,6 +19,7 @@ use crate::http::Wire;
 use crate::observe::notice;
 use crate::policy::{Origin, Purpose};
 use crate::refusal::{Code, Refusal};
+use stream::TlsStream;
 
 /// The cryptography for every TLS connection, in or out.
 pub fn crypto() -> CryptoProvider {
@@ -78,8 +79,8 @@ impl Roots {
 }
 
 pub struct Connector {
-    any: TlsConnector,
-    http1: TlsConnector,
+    any: Arc<ClientConfig>,
+    http1: Arc<ClientConfig>,
 }
 
 impl Connector {
@@ -89,29 +90,27 @@ impl Connector {
         let offering = |protocols: &[&[u8]]| {
             let mut config = config.clone();
             config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-            TlsConnector::from(Arc::new(config))
+            Arc::new(config)
         };
         Ok(Self { any: offering(&[b"h2", b"http/1.1"]), http1: offering(&[b"http/1.1"]) })
     }
 
-    /// Also says whether the origin chose HTTP/2.
     pub fn connect(
         &self,
         origin: &Origin,
         wire: Wire,
         offer_h2: bool,
         purpose: Purpose,
-    ) -> impl Future<Output = Result<(TlsStream<Wire>, bool), Refusal>> + use<> {
-        let connector = if offer_h2 { self.any.clone() } else { self.http1.clone() };
+    ) -> impl Future<Output = Result<TlsStream, Refusal>> + use<> {
+        let config = if offer_h2 { self.any.clone() } else { self.http1.clone() };
         let origin = origin.clone();
         async move {
             let handshake = async {
                 let name = ServerName::try_from(origin.host.bare()).map_err(io::Error::other)?;
-                connector.connect(name, wire).await
+                let session = UnbufferedClientConnection::new(config, name);
+                TlsStream::connect(session.map_err(io::Error::other)?, wire).await
             };
-            let stream = handshake.await.map_err(|error| refuse(&origin, &error, purpose))?;
-            let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok((stream, is_h2))
+            handshake.await.map_err(|error| refuse(&origin, &error, purpose))
         }
     }
 }
@@ -163,7 +162,7 @@ mod tests {
     use rustls::crypto::ring;
     use rustls::{ServerConfig, SignatureAlgorithm};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio_rustls::TlsAcceptor;
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
 
     use super::*;
 

@@ -7,6 +7,8 @@ use tokio::time::timeout;
 
 use super::*;
 
+impl Io for BufReader<DuplexStream> {}
+
 type Connection<V> = KeepAlive<BufReader<DuplexStream>, V>;
 
 /// It answers `/SIZE/SECONDS` with so many `x`, after so long.

@@ -96,6 +96,7 @@ impl<S: Io> AsyncWrite for Transport<S> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.io.make_room(bufs.iter().map(|buf| buf.len()).sum());
         self.for_writing().poll_write_vectored(cx, bufs)
     }
 
