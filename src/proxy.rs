@@ -16,6 +16,7 @@ mod rate;
 mod reissue;
 mod relay;
 mod sending;
+mod serving;
 mod splice;
 mod transparent;
 mod trust;

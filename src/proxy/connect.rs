@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use hyper::upgrade::OnUpgrade;
 use rustls::server::Acceptor;
@@ -17,6 +16,7 @@ use tokio_rustls::server::TlsStream;
 use tracing::debug;
 
 use super::hello::{self, Opening};
+use super::serving::{Serving, open_then_serve};
 use super::splice::{IdleTimer, splice};
 use super::{Channel, Generation, Proxy, caller, host_mismatch};
 use crate::budget::Turn;
@@ -24,9 +24,6 @@ use crate::http::{Payload, Reply, Server, Socket, Upload, Wire};
 use crate::observe::Audit;
 use crate::policy::{Expectation, Host, Origin, Rule, Scheme};
 use crate::refusal::{Code, Refusal};
-
-/// The rest of a connection's life.
-type Serving = BoxFuture<'static, ()>;
 
 /// A connection to an origin, ready for a client's bytes.
 struct Tunnel {
@@ -71,22 +68,21 @@ impl Proxy {
                 && let Some(host) = Box::pin(server_name(&mut socket, tunnel.as_mut())).await?
             {
                 tunnel.inspect(|unused| unused.audit.skip());
-                return Some(
-                    proxy.serve_by_name(socket, Origin { host, ..origin }, channel).boxed(),
-                );
+                let origin = Origin { host, ..origin };
+                return Some(Box::pin(proxy.open_by_name(socket, origin, channel)).await);
             }
             Some(proxy.serve_opened(socket, tunnel, origin, channel))
         }));
         Ok(Response::new(Payload::Handover))
     }
 
-    /// Serves a connection whose origin is known, with no CONNECT left to answer.
-    pub(super) async fn serve_by_name(
+    /// Opens a connection whose origin is known, with no CONNECT left to answer.
+    pub(super) async fn open_by_name(
         self: Arc<Self>,
         socket: Socket,
         origin: Origin,
         mut channel: Channel,
-    ) {
+    ) -> Serving {
         let audit = Audit::begin(&self.server.observer, Method::CONNECT);
         let tunnel = self.try_tunnel(&origin, &channel, &self.generation(), audit.clone()).await;
         let tunnel = tunnel.unwrap_or_else(|refusal| {
@@ -95,8 +91,7 @@ impl Proxy {
             channel.objection = Some(refusal);
             None
         });
-        drop(audit);
-        self.serve_opened(socket, tunnel, origin, channel).await;
+        self.serve_opened(socket, tunnel, origin, channel)
     }
 
     /// Each is boxed, so that a connection carries the room for only one of them.
@@ -248,18 +243,6 @@ impl Proxy {
             .map(Box::new)
             .inspect_err(|error| self.report_handshake(origin, channel, error))
             .ok()
-    }
-}
-
-/// A future keeps the room for its largest step until it ends. This frees that of `opening`, which
-/// would be a sixth of an idle connection's memory.
-fn open_then_serve(
-    opening: impl Future<Output = Option<Serving>> + Send,
-) -> impl Future<Output = ()> + Send {
-    let opening = Box::pin(opening);
-    async move {
-        let Some(serving) = opening.await else { return };
-        serving.await;
     }
 }
 

@@ -7,6 +7,7 @@ use http::Method;
 
 use super::connect::in_time;
 use super::hello::{self, Opening};
+use super::serving::{Serving, open_then_serve};
 use super::{Channel, Credentials, Proxy};
 use crate::http::Socket;
 use crate::observe::Audit;
@@ -15,8 +16,23 @@ use crate::refusal::{Code, Refusal};
 
 impl Proxy {
     /// Serves a connection that a firewall redirected. Only the server name says where it goes.
-    pub async fn serve_transparent(self: Arc<Self>, mut socket: Socket) {
-        let Some(opening) = in_time(hello::peek(&mut socket)).await else { return };
+    pub fn serve_transparent(self: Arc<Self>, socket: Socket) -> impl Future<Output = ()> {
+        open_then_serve(self.open_transparent(socket))
+    }
+
+    /// Serves a connection that an isolated command made to `dialled`. It is for the host in its
+    /// server name or `Host`, and for that address only if it names none.
+    pub fn serve_captured(
+        self: Arc<Self>,
+        socket: Socket,
+        dialled: SocketAddr,
+        token: Option<Secret>,
+    ) -> impl Future<Output = ()> {
+        open_then_serve(self.open_captured(socket, dialled, token))
+    }
+
+    async fn open_transparent(self: Arc<Self>, mut socket: Socket) -> Option<Serving> {
+        let opening = in_time(hello::peek(&mut socket)).await?;
         let Opening::Tls(Some(host)) = opening else {
             let audit = Audit::begin(&self.server.observer, Method::CONNECT);
             let refusal = Refusal::new(
@@ -24,21 +40,20 @@ impl Proxy {
                 "the transparent port takes only TLS with a server name",
             )
             .hint("Use https with a host name, or point the client's proxy setting at fetchgate.");
-            return hello::turn_away(&mut socket, &opening, &refusal, &audit).await;
+            hello::turn_away(&mut socket, &opening, &refusal, &audit).await;
+            return None;
         };
         let origin = Origin { scheme: Scheme::Https, host, port: Scheme::Https.default_port() };
         let channel = Channel::new(&socket);
-        self.serve_by_name(socket, origin, channel).await;
+        Some(self.open_by_name(socket, origin, channel).await)
     }
 
-    /// Serves a connection that an isolated command made to `dialled`. It is for the host in its
-    /// server name or `Host`, and for that address only if it names none.
-    pub async fn serve_captured(
+    async fn open_captured(
         self: Arc<Self>,
         mut socket: Socket,
         dialled: SocketAddr,
         token: Option<Secret>,
-    ) -> Option<()> {
+    ) -> Option<Serving> {
         let (mut channel, generation) = (Channel::new(&socket), self.generation());
         channel.caller.credentials = token.map(Credentials::bearer);
         let (config, port) = (generation.gateway.config(), dialled.port());
@@ -48,20 +63,18 @@ impl Proxy {
         let is_tunnel = config.policy.names(&address)
             && config.policy.decide_tunnel(&address, client).is_some();
         if is_tunnel {
-            self.serve_by_name(socket, address, channel).await;
-            return Some(());
+            return Some(self.open_by_name(socket, address, channel).await);
         }
-        match in_time(hello::peek(&mut socket)).await? {
+        Some(match in_time(hello::peek(&mut socket)).await? {
             Opening::Tls(name) => {
                 let origin = Origin { host: name.unwrap_or(address.host), ..address };
-                self.serve_by_name(socket, origin, channel).await;
+                self.open_by_name(socket, origin, channel).await
             }
             Opening::Other => {
                 let (activity, is_h2) = (socket.activity(), hello::is_h2(&mut socket).await.ok()?);
                 channel.dialled = Some(dialled);
-                self.serve_http(socket, activity, is_h2, channel).await;
+                self.serve_http(socket, activity, is_h2, channel)
             }
-        }
-        Some(())
+        })
     }
 }
