@@ -67,15 +67,19 @@ impl Format {
     }
 }
 
-/// Whether the database has `format` among those that are built on one of these four.
+/// Whether the database has `format` among those that are built on one of the formats below.
 pub fn is_built_on(format: &str, base: &str) -> bool {
     static PAIRS: LazyLock<HashSet<(&str, &str)>> = LazyLock::new(|| {
         // It has no lookup by name, so each is found by a sample.
-        let samples: [(&str, &[u8]); 4] = [
+        let samples: [(&str, &[u8]); 8] = [
             (ZIP, b"PK\x03\x04"),
             (OLE, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"),
             (MP4, b"\0\0\0\x10ftypisom\0\0\0\0"),
             (PLAIN, b"a"),
+            ("image/png", b"\x89PNG\r\n\x1a\n"),
+            ("image/tiff", b"II*\0"),
+            ("application/ogg", b"OggS\0"),
+            ("application/x-elf", b"\x7fELF"),
         ];
         let built_on = |(base, sample): (&'static str, &[u8])| {
             let all = detect_with_limit(sample, sample.len()).flatten();

@@ -42,8 +42,8 @@ impl Class {
     }
 }
 
-/// The usual name of a type that goes by several. A policy has no bytes to show the database, which
-/// gives aliases only for a format that it has found.
+/// The usual name of a type that goes by several. Policies and clients rely on these spellings, so
+/// they must not change with the database. That gives further aliases, for a format that it has found.
 pub fn canonical(name: &str) -> Option<&'static str> {
     Some(match name {
         "binary/octet-stream"
@@ -125,7 +125,8 @@ pub fn is_raw_sound(format: &str) -> bool {
     format.strip_prefix("audio/").is_some_and(|name| names.contains(&name))
 }
 
-/// Whether `format` is a kind of `base`, and so meets an expectation of it.
+/// Whether `format` is a kind of `base`, and so meets an expectation of it. The database says,
+/// except where a suffix does, where it lacks the pair, or where its answer is too wide.
 pub fn is_built_on(format: &str, base: &str) -> bool {
     let is_one_of = |names: &[&str]| names.contains(&format);
     match base {
@@ -146,15 +147,12 @@ pub fn is_built_on(format: &str, base: &str) -> bool {
         "video/webm" | "video/x-matroska" => {
             format.ends_with("webm") || format.ends_with("matroska")
         }
-        "application/ogg" => is_one_of(&["audio/ogg", "audio/opus", "video/ogg"]),
         "application/gzip" => format.ends_with("+gzip") || format == "application/x-compressed-tar",
         "application/zstd" => format.ends_with("+zstd"),
-        "application/x-elf" => is_one_of(&["application/x-executable", "application/x-sharedlib"]),
         "application/vnd.sqlite3" => format.ends_with("+sqlite3"),
-        "image/png" => format == "image/apng",
-        "image/tiff" => is_one_of(&["image/x-adobe-dng", "image/x-canon-cr2", "image/x-nikon-nef"]),
+        "image/png" if format == "image/apng" => true,
         "font/ttf" => format == "font/otf",
-        _ => false,
+        _ => database::is_built_on(format, base),
     }
 }
 

@@ -50,6 +50,22 @@ fn a_claim_narrows_only_its_own_container() {
 }
 
 #[test]
+fn a_format_meets_an_expectation_of_its_parent_in_the_database() {
+    for (format, parent) in [
+        ("image/vnd.mozilla.apng", "image/png"),
+        ("image/x-canon-cr2", "image/tiff"),
+        ("image/x-sony-arw", "image/tiff"),
+        ("audio/opus", "application/ogg"),
+        ("audio/x-speex", "application/ogg"),
+        ("application/x-sharedlib", "application/x-elf"),
+    ] {
+        let [format, parent] = [format, parent].map(|name| name.parse::<MediaType>().unwrap());
+        assert!(parent.is_met_by(&format), "{format}");
+        assert!(!format.is_met_by(&parent), "{format}");
+    }
+}
+
+#[test]
 fn a_label_that_cannot_be_read_says_nothing() {
     for label in ["", "pdf", "*/*", "image/*", "text/html, text/plain", "text/pläin"] {
         assert!(Label::parse(label).media_type.is_generic(), "{label}");
