@@ -4,7 +4,7 @@ use http::{Method, Request, StatusCode};
 
 use super::{answer, files};
 use crate::gateway::{Caller, Gateway};
-use crate::http::{Reply, Upload};
+use crate::http::{Reply, Server, Upload};
 use crate::json::Object;
 use crate::observe::Audit;
 use crate::policy::{Expectation, Target};
@@ -18,7 +18,7 @@ pub async fn answer_link(
     // The usual hints name our settings, which a peer should not learn.
     follow_link(request, gateway, audit).await.map_err(|refusal| match refusal.code {
         Code::InvalidLink | Code::LinkExpired => refusal,
-        _ if refusal.retryable => refusal.hint("Try again shortly."),
+        _ if refusal.retryable => Server::for_client(true, refusal),
         _ => refusal.hint("Tell whoever gave you the link."),
     })
 }

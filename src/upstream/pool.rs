@@ -133,6 +133,9 @@ impl Drop for Pool {
 fn close(connections: Vec<Idle>) {
     // With no runtime there is no stream either.
     let Ok(runtime) = Handle::try_current() else { return };
+    if connections.is_empty() {
+        return;
+    }
     runtime.spawn(async move {
         for connection in connections {
             drop(connection);
