@@ -10,6 +10,8 @@ mod reply;
 mod server;
 mod socket;
 mod sse;
+#[cfg(test)]
+pub mod tests;
 mod unsent;
 mod upload;
 mod wire;

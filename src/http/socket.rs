@@ -28,7 +28,8 @@ pub struct Socket {
     head_length: usize,
     is_shut_down: bool,
     linger: Option<Pin<Box<Sleep>>>,
-    large_writes: Option<Claim>,
+    /// Pays for a larger buffer in TLS, until that has been flushed.
+    pub(super) large_write: Option<Claim>,
 }
 
 /// Counts a connection against its listener's limit.
@@ -70,7 +71,7 @@ impl Socket {
             head_length: 0,
             is_shut_down: false,
             linger: None,
-            large_writes: None,
+            large_write: None,
         }
     }
 
@@ -101,12 +102,6 @@ impl Socket {
 
     pub fn unread(&mut self, bytes: &[u8]) {
         self.wire.unread(bytes);
-    }
-
-    /// Whether the budget pays for a larger buffer of TLS, for as long as the connection lives.
-    pub(super) fn try_claim_for_writes(&mut self, amount: usize) -> bool {
-        self.large_writes = self.large_writes.take().or_else(|| self.wire.try_claim(amount));
-        self.large_writes.is_some()
     }
 
     /// Reads until the client closes. Bytes sent to a closed socket would draw a reset, and with

@@ -74,7 +74,7 @@ impl Wire {
     }
 
     /// Memory for the buffers that stand in front of this one, if the budget has it to spare.
-    pub fn try_claim(&self, amount: usize) -> Option<Claim> {
+    pub(super) fn try_claim(&self, amount: usize) -> Option<Claim> {
         self.buffers.try_claim(amount)
     }
 

@@ -159,12 +159,13 @@ const SESSIONS: usize = 2048;
 
 #[cfg(test)]
 mod tests {
+    use rustls::SignatureAlgorithm;
     use rustls::crypto::ring;
-    use rustls::{ServerConfig, SignatureAlgorithm};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio_rustls::{TlsAcceptor, TlsConnector};
 
     use super::*;
+    use crate::http::tests::{server_name, tls_pair};
 
     /// Every other test uses only the library that this processor gets.
     #[tokio::test]
@@ -186,25 +187,11 @@ mod tests {
         clients: &[SupportedCipherSuite],
         message: &[u8],
     ) -> Vec<u8> {
-        let identity = rcgen::generate_simple_self_signed(["origin.test".to_owned()]).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add(identity.cert.der().clone()).unwrap();
-        let provider = |cipher_suites| Arc::new(CryptoProvider { cipher_suites, ..crypto() });
-        let server = ServerConfig::builder_with_provider(provider(vec![servers]))
-            .with_protocol_versions(&[servers.version()])
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![identity.cert.into()], identity.signing_key.into())
-            .unwrap();
-        let client = ClientConfig::builder_with_provider(provider(clients.to_vec()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let (server, client) = tls_pair(servers, clients, 1);
         let (near, far) = tokio::io::duplex(64 << 10);
         let (mut server, mut client) = tokio::try_join!(
             TlsAcceptor::from(Arc::new(server)).accept(far),
-            TlsConnector::from(Arc::new(client)).connect("origin.test".try_into().unwrap(), near),
+            TlsConnector::from(Arc::new(client)).connect(server_name(), near),
         )
         .unwrap();
         server.write_all(message).await.unwrap();

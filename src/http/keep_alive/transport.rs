@@ -106,6 +106,7 @@ impl<S: Io> AsyncWrite for Transport<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        self.io.free_room();
         self.writes.is_unflushed.store(false, Relaxed);
         Poll::Ready(Ok(()))
     }

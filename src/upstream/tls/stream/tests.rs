@@ -4,23 +4,22 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rustls::version::{TLS12, TLS13};
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, RootCertStore, ServerConfig,
-    ServerConnection, SupportedProtocolVersion,
+use rustls::crypto::aws_lc_rs::cipher_suite::{
+    TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 as TLS12, TLS13_AES_128_GCM_SHA256 as TLS13,
 };
+use rustls::{AlertDescription, CertificateError, ServerConnection, SupportedCipherSuite};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::yield_now;
 
 use super::*;
 use crate::budget::{Budget, Category, Holder};
-use crate::upstream::crypto;
+use crate::http::tests::{server_name, socket_pair, tls_pair};
 
 #[derive(Clone, Copy, Debug)]
 struct Setup {
-    version: &'static SupportedProtocolVersion,
-    /// In the certificate. Each takes about 20 bytes.
+    suite: &'static SupportedCipherSuite,
+    /// In the certificate.
     names: usize,
     is_trusted: bool,
     largest_record: Option<usize>,
@@ -29,7 +28,7 @@ struct Setup {
 }
 
 const USUAL: Setup =
-    Setup { version: &TLS13, names: 0, is_trusted: true, largest_record: None, piece: usize::MAX };
+    Setup { suite: &TLS13, names: 1, is_trusted: true, largest_record: None, piece: usize::MAX };
 
 struct Origin {
     tls: ServerConnection,
@@ -40,30 +39,13 @@ struct Origin {
 impl Setup {
     /// The client's end, and the origin's unless its handshake failed.
     async fn attempt(self) -> (io::Result<TlsStream>, io::Result<Origin>) {
-        let names = (0..=self.names).map(|number| format!("{number}.origin.test"));
-        let identity = rcgen::generate_simple_self_signed(names.collect::<Vec<_>>()).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.is_trusted.then(|| identity.cert.der().clone()));
-        let client = ClientConfig::builder_with_provider(Arc::new(crypto()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let mut server = ServerConfig::builder_with_provider(Arc::new(crypto()))
-            .with_protocol_versions(&[self.version])
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![identity.cert.into()], identity.signing_key.into())
-            .unwrap();
+        let pair = || tls_pair(*self.suite, &[*self.suite], self.names);
+        let ((mut server, client), (near, socket)) = (pair(), socket_pair().await);
+        let client = if self.is_trusted { client } else { pair().1 };
         server.max_fragment_size = self.largest_record;
-
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let (socket, _) = listener.accept().await.unwrap();
         socket.set_nodelay(true).unwrap();
         let wire = Wire::new(near, Budget::for_tests().memory(Category::Buffer, Holder::NONE));
-        let name = "0.origin.test".try_into().unwrap();
-        let session = UnbufferedClientConnection::new(Arc::new(client), name).unwrap();
+        let session = UnbufferedClientConnection::new(Arc::new(client), server_name()).unwrap();
         let mut tls = ServerConnection::new(Arc::new(server)).unwrap();
         tls.set_buffer_limit(None);
         let mut origin = Origin { tls, socket, piece: self.piece };
@@ -155,7 +137,7 @@ fn cause(error: &io::Error) -> &Error {
 #[tokio::test]
 async fn a_file_arrives_whole_however_its_records_and_reads_are_cut() {
     let file = file(300_000);
-    for version in [&TLS12, &TLS13] {
+    for suite in [&TLS12, &TLS13] {
         for (largest_record, piece, room) in [
             (None, usize::MAX, 128 << 10),
             (None, usize::MAX, 7),
@@ -164,7 +146,7 @@ async fn a_file_arrives_whole_however_its_records_and_reads_are_cut() {
             (Some(16_000), 50_000, 20_000),
         ] {
             // The certificate takes several records, and more than a small block.
-            let setup = Setup { version, largest_record, piece, names: 2000, ..USUAL };
+            let setup = Setup { suite, largest_record, piece, names: 2000, ..USUAL };
             let (mut stream, mut origin) = setup.connect().await;
             let records = origin.seal_last(&file);
             let (bytes, ended) = read(&mut stream, room, origin, records).await;
@@ -188,18 +170,15 @@ async fn a_cut_anywhere_is_not_taken_for_the_end() {
 
 #[tokio::test]
 async fn nothing_of_a_spoiled_record_or_behind_it_is_ever_read() {
-    for version in [&TLS12, &TLS13] {
+    for suite in [&TLS12, &TLS13] {
         // The first three bytes are a type and a version, which TLS 1.3 does not use.
         for at in 3..28 {
-            let (mut stream, mut origin) = Setup { version, ..USUAL }.connect().await;
+            let (mut stream, mut origin) = Setup { suite, ..USUAL }.connect().await;
             let mut records =
                 [origin.seal(b"before"), origin.seal(b"spoiled"), origin.seal_last(b"behind")];
             records[1][at] ^= 1;
             let (bytes, ended) = read(&mut stream, 1024, origin, records.concat()).await;
-            assert!(
-                bytes == b"before" && ended.is_err(),
-                "{version:?}, {at}: {bytes:?}, {ended:?}"
-            );
+            assert!(bytes == b"before" && ended.is_err(), "{suite:?}, {at}: {bytes:?}, {ended:?}");
             assert!(stream.read(&mut [0; 64]).await.is_err());
         }
     }
@@ -241,8 +220,11 @@ async fn both_ends_send_at_once_while_the_keys_change() {
 #[tokio::test]
 async fn an_origin_is_told_why_its_certificate_is_refused() {
     let (stream, origin) = Setup { is_trusted: false, ..USUAL }.attempt().await;
-    assert_eq!(cause(&stream.err().unwrap()), &CertificateError::UnknownIssuer.into());
-    assert_eq!(cause(&origin.err().unwrap()), &Error::AlertReceived(AlertDescription::UnknownCA));
+    assert_eq!(cause(&stream.err().unwrap()), &CertificateError::BadSignature.into());
+    assert_eq!(
+        cause(&origin.err().unwrap()),
+        &Error::AlertReceived(AlertDescription::DecryptError)
+    );
 }
 
 #[tokio::test]
