@@ -26,7 +26,8 @@ pub use expect::{Digest, Expectation};
 pub use expiry::{explain_failure, is_signed};
 pub use host::{Host, HostPattern};
 pub use media::{
-    Container, Evidence, Label, MediaType, SNIFF_LEN, TypeSet, has_signature, is_text, is_utf8,
+    CONTENT_TYPES, Container, Directory, Evidence, Label, MediaType, SNIFF_LEN, TypeSet,
+    has_signature, is_text, is_utf8,
 };
 pub use path::PathPattern;
 pub use protocol::Protocol;

@@ -1,10 +1,10 @@
-//! The names in a ZIP or OLE file's directory. Nothing is extracted, and the work has a fixed limit
-//! whatever the file says of itself.
+//! What a ZIP or OLE file lists of its contents. The contents themselves are not extracted, and the
+//! work has a fixed limit whatever the file says of itself.
 
 mod ole;
 mod zip;
 
-use crate::policy::Container;
+use crate::policy::{Container, Directory};
 
 /// A file of which any part can be read.
 pub trait Source {
@@ -14,11 +14,10 @@ pub trait Source {
     fn read(&self, offset: u64, length: usize) -> Option<Vec<u8>>;
 }
 
-/// The names of its entries. Empty if the directory is broken.
-pub fn entries(container: Container, file: &impl Source) -> Vec<String> {
+pub fn read(container: Container, file: &impl Source) -> Directory {
     match container {
-        Container::Zip => zip::entries(file),
-        Container::Ole => ole::entries(file),
+        Container::Zip => zip::directory(file),
+        Container::Ole => ole::entries(file).map(|names| Directory::new(names, b"")),
     }
     .unwrap_or_default()
 }
@@ -69,7 +68,7 @@ mod tests {
         let zip = [b"PK\x05\x06", &[0; 8][..], &[0xff; 4], &[0; 16]].concat();
         for (container, block) in [(Container::Ole, ole), (Container::Zip, zip)] {
             let file = Endless(block, Cell::new(0));
-            entries(container, &file);
+            read(container, &file);
             assert!(
                 (512 << 10..2 << 20).contains(&file.1.get()),
                 "{container:?}: {}",

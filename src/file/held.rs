@@ -17,7 +17,7 @@ use super::disk::{BLOCK, SMALL_BLOCK, blocking, drop_in_background};
 use super::{DiskFile, Spool};
 use crate::budget::{Category, Claim, Share};
 use crate::http::{Blocks, Payload};
-use crate::policy::Container;
+use crate::policy::{Container, Directory};
 use crate::refusal::{Code, Refusal};
 
 pub struct Held {
@@ -120,11 +120,10 @@ impl Held {
         blocking(load).await.map_err(|error| no_disk(&error))
     }
 
-    /// The names in its directory.
-    pub(super) async fn entries(&self, container: Container) -> Result<Vec<String>, Refusal> {
+    pub(super) async fn directory(&self, container: Container) -> Result<Directory, Refusal> {
         let all = self.snapshot();
-        let entries = blocking(move || Ok(directory::entries(container, &all)));
-        entries.await.map_err(|error| no_disk(&error))
+        let directory = blocking(move || Ok(directory::read(container, &all)));
+        directory.await.map_err(|error| no_disk(&error))
     }
 
     /// Reads the bytes without giving them up.

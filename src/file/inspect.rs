@@ -5,7 +5,9 @@ use sha2::{Digest as _, Sha256};
 
 use super::Checks;
 use super::checks::size_mismatch;
-use crate::policy::{Container, Digest, Evidence, Expectation, Label, MediaType, SNIFF_LEN};
+use crate::policy::{
+    Container, Digest, Directory, Evidence, Expectation, Label, MediaType, SNIFF_LEN,
+};
 use crate::refusal::Refusal;
 
 /// What a file turned out to be.
@@ -23,7 +25,7 @@ pub struct Inspector {
     size: u64,
     head: Vec<u8>,
     content_type: Option<Label>,
-    /// Set while the type has to wait for the names in the file's directory.
+    /// Set while the type has to wait for the file's directory.
     awaited: Option<Container>,
 }
 
@@ -78,7 +80,7 @@ impl Inspector {
         Ok(())
     }
 
-    /// Once the last block has been fed: the container whose entries would decide the verdict.
+    /// Once the last block has been fed: the container whose directory would decide the verdict.
     pub(super) fn awaited(&mut self) -> Result<Option<Container>, Refusal> {
         if self.content_type.is_none() && self.awaited.is_none() {
             self.judge_head()?;
@@ -91,10 +93,10 @@ impl Inspector {
         self.finish_with(None)
     }
 
-    pub(super) fn finish_with(&mut self, entries: Option<&[String]>) -> Result<Facts, Refusal> {
+    pub(super) fn finish_with(&mut self, directory: Option<&Directory>) -> Result<Facts, Refusal> {
         let content_type = match self.content_type.take() {
             Some(content_type) => content_type,
-            None => self.settle(self.effective_type(entries))?,
+            None => self.settle(self.effective_type(directory))?,
         };
         let sha256 = Digest::from(std::mem::take(&mut self.hasher));
         if let Some(audit) = self.checks.audit.as_ref().filter(|_| self.checks.origin.is_some()) {
@@ -121,10 +123,10 @@ impl Inspector {
         Ok(())
     }
 
-    fn effective_type(&self, entries: Option<&[String]>) -> MediaType {
+    fn effective_type(&self, directory: Option<&Directory>) -> MediaType {
         let Checks { label, expect, .. } = &self.checks;
         let evidence =
-            Evidence { label, expected: expect.media_type.as_ref(), head: &self.head, entries };
+            Evidence { label, expected: expect.media_type.as_ref(), head: &self.head, directory };
         evidence.effective_type(|media_type| self.checks.wants(media_type))
     }
 

@@ -48,11 +48,11 @@ impl Intake {
     }
 
     pub async fn finish(mut self) -> Result<Verified, Refusal> {
-        let entries = match self.inspector.awaited()? {
-            Some(container) => Some(Box::pin(self.held.entries(container)).await?),
+        let directory = match self.inspector.awaited()? {
+            Some(container) => Some(Box::pin(self.held.directory(container)).await?),
             None => None,
         };
-        Ok(Verified { facts: self.inspector.finish_with(entries.as_deref())?, content: self.held })
+        Ok(Verified { facts: self.inspector.finish_with(directory.as_ref())?, content: self.held })
     }
 
     pub async fn take_all(

@@ -13,7 +13,7 @@ pub fn types(input: &[u8]) {
     let expected = expected.as_ref();
     let wanted = |found: &_| expected.is_none_or(|expected| expected.is_met_by(found));
     let decide =
-        |head| Evidence { label: &label, expected, head, entries: None }.effective_type(wanted);
+        |head| Evidence { label: &label, expected, head, directory: None }.effective_type(wanted);
     let found = decide(file);
     assert_eq!(found, decide(&file[..file.len().min(SNIFF_LEN)]));
     assert_eq!(Label::parse(found.as_str()).media_type, found);
@@ -40,13 +40,14 @@ pub fn types(input: &[u8]) {
 /// A ZIP or OLE file.
 pub fn directories(file: &[u8]) {
     let Some(container) = Container::of(file) else { return };
-    let entries = directory::entries(container, &file);
+    let directory = directory::read(container, &file);
+    let entries = &directory.names;
     assert!(entries.len() <= 4096.max(file.len() / 46));
     assert!(entries.iter().all(|name| name.len() <= 1024));
 
     let docx = "application/vnd.openxmlformats-officedocument.wordprocessingml.document";
     let label = &Label::parse(docx);
-    let evidence = Evidence { label, expected: None, head: file, entries: Some(&entries) };
+    let evidence = Evidence { label, expected: None, head: file, directory: Some(&directory) };
     if evidence.effective_type(|_| true) == label.media_type && !entries.is_empty() {
         let is_telling = |name: &String| {
             name.starts_with("word/") || name.eq_ignore_ascii_case("EncryptedPackage")

@@ -4,6 +4,7 @@ mod binary;
 mod container;
 mod database;
 mod formats;
+mod office;
 mod text;
 mod verdict;
 
@@ -13,7 +14,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use container::Container;
+pub use container::{Container, Directory};
+pub use office::CONTENT_TYPES;
 pub use text::{is_text, is_utf8};
 pub use verdict::{Evidence, has_signature};
 

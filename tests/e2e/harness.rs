@@ -38,7 +38,7 @@ pub use origin::{Origin, OriginSetup, Seen};
 pub use parts::{DIALECTS, Dialect, LINKS, PDF, PNG, b64, fixture, message, text};
 pub use relay::Relay;
 pub use reply::{Framing, Latch, Reply};
-pub use samples::{sample, zip};
+pub use samples::{main_part, sample, word, zip};
 pub use streams::ForwardProxy;
 pub use toolbox::{Toolbox, handle_in};
 pub use vitals::{ADMIN, until};

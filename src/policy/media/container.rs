@@ -1,9 +1,10 @@
-//! Which types a ZIP or OLE file can be. Only the names of its entries tell a document from a JAR.
+//! Which types a ZIP or OLE file can be. Only its directory tells a document from a JAR.
 
 use super::MediaType;
 use super::binary::Fit;
 use super::database::{self, Format};
 use super::formats::{self, EXCEL, OLE, ZIP};
+use super::office::{self, CONTENT_TYPES};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Container {
@@ -11,12 +12,20 @@ pub enum Container {
     Ole,
 }
 
+/// What a container lists of its contents. Empty if its directory is broken.
+#[derive(Default)]
+pub struct Directory {
+    pub names: Vec<String>,
+    /// The Office formats that it says it is.
+    stated: Vec<&'static str>,
+}
+
 /// A container, and what is known of its entries.
 pub struct Package<'a> {
     pub container: Container,
     head: &'a [u8],
-    /// `None` until the whole file has come. Empty if its directory is broken.
-    entries: Option<&'a [String]>,
+    /// `None` until the whole file has come.
+    directory: Option<&'a Directory>,
     /// What the entries make it.
     pub found: Option<&'static str>,
 }
@@ -51,14 +60,41 @@ impl Container {
     }
 }
 
+impl Directory {
+    /// `content_types` is the entry of that name, or empty.
+    pub fn new(names: Vec<String>, content_types: &[u8]) -> Self {
+        Self { names, stated: office::stated_formats(content_types) }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|entry| entry.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether these can be the entries of the Office format `claim`.
+    fn is_office(&self, claim: &str) -> bool {
+        formats::office_folder(claim).is_some_and(|folder| {
+            (claim.contains("macroenabled") || !self.has(&format!("{folder}vbaProject.bin")))
+                && self.has(CONTENT_TYPES)
+                && self.names.iter().any(|name| name.starts_with(folder))
+                && !office::rules_out(&self.stated, claim)
+        })
+    }
+
+    fn zip_format(&self, head: &[u8]) -> Option<&'static str> {
+        let stated = self.stated.iter().copied().find(|format| self.is_office(format));
+        stated
+            .or_else(|| told_by(&WITH_MACROS, &self.names))
+            .or_else(|| Format::of(&outline(head, &self.names)).map(Format::name))
+    }
+}
+
 impl<'a> Package<'a> {
-    pub fn new(container: Container, head: &'a [u8], entries: Option<&'a [String]>) -> Self {
-        let found = entries.and_then(|entries| match container {
-            Container::Zip => told_by(&WITH_MACROS, entries)
-                .or_else(|| Format::of(&outline(head, entries)).map(Format::name)),
-            Container::Ole => told_by(&MAIN_STREAMS, entries),
+    pub fn new(container: Container, head: &'a [u8], directory: Option<&'a Directory>) -> Self {
+        let found = directory.and_then(|directory| match container {
+            Container::Zip => directory.zip_format(head),
+            Container::Ole => told_by(&MAIN_STREAMS, &directory.names),
         });
-        Self { container, head, entries, found: found.filter(|found| *found != ZIP) }
+        Self { container, head, directory, found: found.filter(|found| *found != ZIP) }
     }
 
     pub fn fit(&self, claim: &str) -> Fit {
@@ -69,41 +105,36 @@ impl<'a> Package<'a> {
                 && !(database::knows(claim) || formats::is_text(claim));
             return if is_unknown { Fit::Possible } else { Fit::Contradicted };
         }
-        match self.entries.is_none_or(|entries| self.has_entries_for(claim, entries)) {
+        match self.directory.is_none_or(|directory| self.has_entries_for(claim, directory)) {
             true => Fit::Likely,
             false => Fit::Contradicted,
         }
     }
 
-    fn has_entries_for(&self, claim: &str, entries: &[String]) -> bool {
-        let has = |name: &str| entries.iter().any(|entry| entry.eq_ignore_ascii_case(name));
+    fn has_entries_for(&self, claim: &str, directory: &Directory) -> bool {
+        let is_broken = directory.names.is_empty();
         let is_document = self.found.is_some_and(|found| {
             formats::office_folder(found).is_some() || formats::names_itself(found)
         });
         match (self.container, formats::office_folder(claim)) {
             (_, None) if self.found == Some(claim) => true,
-            (Container::Ole, _) if has("EncryptedPackage") => true,
+            (Container::Ole, _) if directory.has("EncryptedPackage") => true,
             (Container::Ole, _) if formats::container_of(claim) != Some(OLE) => false,
             (Container::Ole, _) => {
                 let has_main_stream = MAIN_STREAMS.iter().any(|(_, format)| *format == claim);
-                self.found.is_none() && (entries.is_empty() || !has_main_stream)
+                self.found.is_none() && (is_broken || !has_main_stream)
             }
-            (Container::Zip, Some(_)) if entries.is_empty() && self.found.is_none() => {
+            (Container::Zip, Some(_)) if is_broken && self.found.is_none() => {
                 memchr::memmem::find(self.head, CONTENT_TYPES.as_bytes()).is_some()
             }
-            (Container::Zip, Some(folder)) if entries.is_empty() => {
+            (Container::Zip, Some(folder)) if is_broken => {
                 self.found.and_then(formats::office_folder) == Some(folder)
             }
-            (Container::Zip, Some(folder)) => {
-                let has_macros = has(&format!("{folder}vbaProject.bin"));
-                (!has_macros || claim.contains("macroenabled"))
-                    && has(CONTENT_TYPES)
-                    && entries.iter().any(|entry| entry.starts_with(folder))
-            }
+            (Container::Zip, Some(_)) => directory.is_office(claim),
             // The database takes a template for its document, and misses a late `mimetype`.
             (Container::Zip, None) if formats::names_itself(claim) => match own_name(self.head) {
                 Some(name) => name.starts_with(claim.as_bytes()),
-                None => has("mimetype") && !is_document,
+                None => directory.has("mimetype") && !is_document,
             },
             // A JAR, for one, needs no particular entry.
             (Container::Zip, None) => !is_document,
@@ -136,7 +167,6 @@ fn outline(head: &[u8], entries: &[String]) -> Vec<u8> {
     names.into_iter().take(100).flat_map(header).collect()
 }
 
-const CONTENT_TYPES: &str = "[Content_Types].xml";
 const WITH_MACROS: [(&str, &str); 3] = [
     ("word/vbaProject.bin", "application/vnd.ms-word.document.macroenabled.12"),
     ("xl/vbaProject.bin", "application/vnd.ms-excel.sheet.macroenabled.12"),

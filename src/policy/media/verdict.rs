@@ -2,7 +2,7 @@
 //! `docs/types.md` has the rules in prose.
 
 use super::binary::{Binary, Fit};
-use super::container::{Container, Package};
+use super::container::{Container, Directory, Package};
 use super::formats::{self, CSV, EXCEL, GENERIC, HTML, MARKDOWN, PDF, PLAIN, XHTML, XML};
 use super::text::{self, Markup, Text};
 use super::{Label, MediaType, SNIFF_LEN};
@@ -13,8 +13,8 @@ pub struct Evidence<'a> {
     pub label: &'a Label,
     pub expected: Option<&'a MediaType>,
     pub head: &'a [u8],
-    /// The names in a [`Container`]'s directory, if that has been read.
-    pub entries: Option<&'a [String]>,
+    /// A [`Container`]'s, if that has been read.
+    pub directory: Option<&'a Directory>,
 }
 
 enum Content<'a> {
@@ -44,7 +44,7 @@ impl Evidence<'_> {
             label: self.label.media_type.as_str(),
             expected: expected.map(MediaType::as_str),
         };
-        let content = Content::of(head, self.label.charset.as_deref(), self.entries);
+        let content = Content::of(head, self.label.charset.as_deref(), self.directory);
         let is_late_pdf = || content.may_precede_pdf() && has_late_pdf_header(head);
         if claims.first() == PDF && is_late_pdf() {
             return MediaType::named(PDF);
@@ -87,12 +87,12 @@ pub fn proves(head: &[u8], claim: &str) -> bool {
 }
 
 impl<'a> Content<'a> {
-    fn of(head: &'a [u8], charset: Option<&str>, entries: Option<&'a [String]>) -> Self {
+    fn of(head: &'a [u8], charset: Option<&str>, directory: Option<&'a Directory>) -> Self {
         if text::skip_blanks(head).starts_with(b"%PDF-") {
             return Self::Pdf;
         }
         if let Some(container) = Container::of(head) {
-            return Self::Package(Package::new(container, head, entries));
+            return Self::Package(Package::new(container, head, directory));
         }
         let text = Text::read(head, charset);
         // A charset is only the sender's word, and must not hide a signature.

@@ -9,7 +9,7 @@ fn judge(label: &str, head: &[u8], expected: Option<&str>) -> String {
     let expected: Option<MediaType> = expected.map(|text| text.parse().unwrap());
     let (label, expected) = (&Label::parse(label), expected.as_ref());
     let wanted = |found: &_| expected.is_none_or(|expected| expected.is_met_by(found));
-    Evidence { label, expected, head, entries: None }.effective_type(wanted).to_string()
+    Evidence { label, expected, head, directory: None }.effective_type(wanted).to_string()
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::harness::{Framing, Gate, Origin, Reply, Request, sample, zip};
+use crate::harness::{Framing, Gate, Origin, Reply, Request, main_part, sample, word, zip};
 
 #[tokio::test]
 async fn every_row_of_the_table_holds() {
@@ -62,5 +62,20 @@ async fn a_large_package_is_held_until_its_directory_has_come() {
                 .await;
         let answer = gate.get(origin.url("/")).await;
         assert!(answer.code() == code && (code.is_some() || answer.body == file));
+    }
+}
+
+#[tokio::test]
+async fn a_list_of_types_is_inflated_only_so_far() {
+    let stem = "application/vnd.openxmlformats-officedocument.wordprocessingml";
+    let (docx, template) = (format!("{stem}.document"), main_part(&format!("{stem}.template")));
+    // Past the limit the file is not seen to be a template, and its names alone decide.
+    for (before, after, code) in
+        [(200 << 10, 8 << 20, Some("type_not_allowed")), (256 << 10, 0, None)]
+    {
+        let file = word(&[" ".repeat(before), template.clone(), " ".repeat(after)].concat());
+        let origin = Origin::serving(Reply::ok(file).header("Content-Type", &docx));
+        let gate = Gate::start(&[&origin], &format!("policy.types = ['{docx}']")).await;
+        assert_eq!(gate.get(origin.url("/")).await.code(), code);
     }
 }

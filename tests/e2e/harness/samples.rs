@@ -1,6 +1,13 @@
 //! Small files of many types.
 
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::DeflateEncoder;
+
 use super::pdf;
+
+const WORD: &str = "application/vnd.openxmlformats-officedocument.wordprocessingml";
 
 /// The start of a file of each kind that the table names.
 pub fn sample(kind: &str) -> Vec<u8> {
@@ -71,6 +78,24 @@ pub fn sample(kind: &str) -> Vec<u8> {
         "word-with-macros" => {
             zip(["[Content_Types].xml", "word/document.xml", "word/vbaProject.bin"])
         }
+        "word-stating-document" => word(&main_part(&format!("{WORD}.document"))),
+        "word-template" => word(&main_part(&format!("{WORD}.template"))),
+        "word-once-a-template" => {
+            word(&["template", "document"].map(|it| main_part(&format!("{WORD}.{it}"))).concat())
+        }
+        "word-with-renamed-macros" => {
+            word(&main_part("application/vnd.ms-word.document.macroEnabled"))
+        }
+        "word-template-for-macros" => {
+            word(&main_part("application/vnd.ms-word.template.macroEnabledTemplate"))
+        }
+        "binary-workbook" => deflated_zip([
+            ("xl/workbook.bin", &b""[..]),
+            (
+                "[Content_Types].xml",
+                b"<Default ContentType='application/vnd.ms-excel.sheet.binary.macroEnabled.main'/>",
+            ),
+        ]),
         "visio" => zip(["[Content_Types].xml", "visio/document.xml"]),
         "xps" => zip(["FixedDocSeq.fdseq", "[Content_Types].xml"]),
         "jar" => zip(["Main.class", "META-INF/MANIFEST.MF"]),
@@ -81,14 +106,38 @@ pub fn sample(kind: &str) -> Vec<u8> {
     }
 }
 
+/// A Word file with this list of its parts' types.
+pub fn word(types: &str) -> Vec<u8> {
+    let types = format!("<?xml version=\"1.0\"?><Types>{types}</Types>");
+    deflated_zip([
+        ("word/document.xml", &b"<document/>"[..]),
+        ("[Content_Types].xml", types.as_bytes()),
+    ])
+}
+
+pub fn main_part(stem: &str) -> String {
+    format!(r#"<Override PartName="/word/document.xml" ContentType="{stem}.main+xml"/>"#)
+}
+
 /// A ZIP file of empty entries.
 pub fn zip<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
+    deflated_zip(names.into_iter().map(|name| (name, &b""[..])))
+}
+
+fn deflated_zip<'a>(entries: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Vec<u8> {
     let (mut file, mut directory, mut count) = (Vec::new(), Vec::new(), 0_u16);
-    for name in names.into_iter().map(str::as_bytes) {
+    for (name, content) in entries {
+        let (name, mut data) = (name.as_bytes(), Vec::new());
+        if !content.is_empty() {
+            DeflateEncoder::new(content, Compression::default()).read_to_end(&mut data).unwrap();
+        }
+        let method = [if data.is_empty() { 0 } else { 8 }, 0];
+        let sizes = [data.len(), content.len()].map(|size| (size as u32).to_le_bytes()).concat();
         let (length, offset) =
             ((name.len() as u16).to_le_bytes(), (file.len() as u32).to_le_bytes());
-        directory.extend([b"PK\x01\x02", &[0; 24][..], &length, &[0; 12], &offset, name].concat());
-        file.extend([b"PK\x03\x04", &[0; 22][..], &length, &[0; 2], name].concat());
+        let shared = [&[0; 4][..], &method, &[0; 8], &sizes, &length, &[0; 2]].concat();
+        directory.extend([b"PK\x01\x02\0\0", &shared[..], &[0; 10], &offset, name].concat());
+        file.extend([b"PK\x03\x04", &shared[..], name, &data].concat());
         count += 1;
     }
     let [size, offset] = [&directory, &file].map(|part| (part.len() as u32).to_le_bytes());
