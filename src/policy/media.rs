@@ -72,12 +72,19 @@ impl MediaType {
         self.is_generic()
             || self.covers(actual)
             || formats::is_built_on(actual.as_str(), self.as_str())
-            || (self.as_str(), actual.as_str()) == (formats::EXCEL, formats::CSV)
+            || formats::sharing_name(self.as_str()).contains(&actual.as_str())
     }
 
     /// Whether bytes of this type are known by how they start.
     pub fn is_proved_by(&self, head: &[u8]) -> bool {
-        verdict::proves(head, self.as_str())
+        verdict::proves(head, formats::one_format(self.as_str()))
+    }
+
+    fn into_one_format(self) -> Self {
+        match formats::one_format(self.as_str()) {
+            name if name == self.as_str() => self,
+            name => Self::named(name),
+        }
     }
 
     fn covers(&self, other: &Self) -> bool {
@@ -135,7 +142,7 @@ impl Label {
         let charset = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"));
         let charset = charset.map(|(_, value)| value.trim().trim_matches('"'));
         Self {
-            media_type: media_type.unwrap_or(MediaType::GENERIC),
+            media_type: media_type.map_or(MediaType::GENERIC, MediaType::into_one_format),
             charset: charset.filter(|value| is_token(value)).map(str::to_owned),
         }
     }
@@ -190,7 +197,7 @@ impl fmt::Display for TypeSet {
 
 impl FromIterator<MediaType> for TypeSet {
     fn from_iter<I: IntoIterator<Item = MediaType>>(types: I) -> Self {
-        Self(types.into_iter().collect())
+        Self(types.into_iter().map(MediaType::into_one_format).collect())
     }
 }
 

@@ -63,9 +63,7 @@ impl<'a> Binary<'a> {
                 Class::Other => {
                     common.is_none() || (found.is_archive_or_database() && !found.is_program())
                 }
-                class => {
-                    class == Class::of(found.name()) || (common.is_none() && !self.has_signature())
-                }
+                class => class == found.class() || (common.is_none() && !self.has_signature()),
             },
         };
         if is_possible { Fit::Possible } else { Fit::Contradicted }
@@ -108,6 +106,10 @@ impl<'a> Binary<'a> {
             | "application/x-font-ttf" => {
                 self.common().is_none()
                     && self.head.get(..5).is_some_and(|start| SFNT_STARTS.contains(&start))
+            }
+            "video/mj2" => {
+                self.head.starts_with(b"\0\0\0\x0cjP  ")
+                    && self.head.get(16..24) == Some(b"ftypmjp2")
             }
             // The audio is behind an ID3 tag that is longer than the bytes that we read.
             "audio/flac" | "audio/aac" => after_id3(self.head).is_some_and(|rest| rest.len() < 64),

@@ -56,7 +56,9 @@ impl Container {
     /// Whether a file of type `claim` can be in this container. An Office document can be in
     /// either: it is a ZIP file, but is wrapped in OLE if it has a password.
     pub fn can_hold(self, claim: &str) -> bool {
-        formats::container_of(claim) == Some(self.name()) || formats::office_folder(claim).is_some()
+        formats::container_of(claim) == Some(self.name())
+            || formats::office_folder(claim).is_some()
+            || formats::sharing_name(claim).iter().any(|format| self.can_hold(format))
     }
 }
 
@@ -109,6 +111,12 @@ impl<'a> Package<'a> {
             true => Fit::Likely,
             false => Fit::Contradicted,
         }
+    }
+
+    /// Windows Installer starts the name of each of its tables with this character.
+    pub fn is_installer(&self) -> bool {
+        let mut names = self.directory.into_iter().flat_map(|directory| &directory.names);
+        self.container == Container::Ole && names.any(|name| name.starts_with('\u{4840}'))
     }
 
     fn has_entries_for(&self, claim: &str, directory: &Directory) -> bool {

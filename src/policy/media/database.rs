@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use mimetype_detector::{MimeType, detect_with_limit};
 pub use mimetype_detector::{is_supported as knows, match_mime as matches};
 
-use super::formats::{self, GENERIC, MP4, OLE, PLAIN, ZIP};
+use super::formats::{self, Class, GENERIC, MP4, OLE, PDF, PLAIN, ZIP};
 
 #[derive(Clone, Copy)]
 pub struct Format(&'static MimeType);
@@ -30,6 +30,16 @@ impl Format {
 
     pub fn is_program(self) -> bool {
         self.0.kind().is_executable() || self.name().ends_with("bytecode")
+    }
+
+    /// By its name, or else by what it holds: RealMedia and DICOM have `application/` names.
+    pub fn class(self) -> Class {
+        match (Class::of(self.name()), self.0.kind()) {
+            (Class::Other, kind) if kind.is_image() => Class::Image,
+            (Class::Other, kind) if kind.is_audio() || kind.is_video() => Class::Recording,
+            (Class::Other, kind) if kind.is_font() => Class::Font,
+            (class, _) => class,
+        }
     }
 
     /// Other formats are built on these.
@@ -71,11 +81,12 @@ impl Format {
 pub fn is_built_on(format: &str, base: &str) -> bool {
     static PAIRS: LazyLock<HashSet<(&str, &str)>> = LazyLock::new(|| {
         // It has no lookup by name, so each is found by a sample.
-        let samples: [(&str, &[u8]); 8] = [
+        let samples: [(&str, &[u8]); 9] = [
             (ZIP, b"PK\x03\x04"),
             (OLE, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"),
             (MP4, b"\0\0\0\x10ftypisom\0\0\0\0"),
             (PLAIN, b"a"),
+            (PDF, b"%PDF-"),
             ("image/png", b"\x89PNG\r\n\x1a\n"),
             ("image/tiff", b"II*\0"),
             ("application/ogg", b"OggS\0"),

@@ -16,6 +16,10 @@ pub const PDF: &str = "application/pdf";
 pub const EXCEL: &str = "application/vnd.ms-excel";
 pub const ZIP: &str = "application/zip";
 pub const OLE: &str = "application/x-ole-storage";
+pub const PE: &str = "application/vnd.microsoft.portable-executable";
+pub const MSI: &str = "application/x-msi";
+pub const BATCH: &str = "application/x-bat";
+const WINDOWS_PROGRAM: &str = "application/x-msdownload";
 pub const MP3: &str = "audio/mpeg";
 pub const MP4: &str = "video/mp4";
 pub const QUICKTIME: &str = "video/quicktime";
@@ -72,9 +76,8 @@ pub fn canonical(name: &str) -> Option<&'static str> {
         "application/x-pdf" => "application/pdf",
         "application/x-parquet" => "application/vnd.apache.parquet",
         "application/x-sqlite3" => "application/vnd.sqlite3",
-        "application/x-msdownload" | "application/x-dosexec" | "application/x-msdos-program" => {
-            "application/vnd.microsoft.portable-executable"
-        }
+        "application/x-dosexec" => PE,
+        "application/x-msdos-program" => WINDOWS_PROGRAM,
         "application/csv" | "text/x-csv" | "text/comma-separated-values" => "text/csv",
         "text/json" => "application/json",
         "text/xml" => "application/xml",
@@ -83,6 +86,25 @@ pub fn canonical(name: &str) -> Option<&'static str> {
         "application/javascript" | "application/x-javascript" => "text/javascript",
         _ => return None,
     })
+}
+
+/// The other formats that go by this name in the tables of file extensions that servers and browsers
+/// use. They meet an expectation of it.
+pub fn sharing_name(name: &str) -> &'static [&'static str] {
+    match name {
+        EXCEL => &[CSV],
+        WINDOWS_PROGRAM => &[PE, BATCH, MSI],
+        "application/postscript" | "application/illustrator" => {
+            &["application/vnd.adobe.illustrator"]
+        }
+        "application/mp4" => &[MP4, "audio/mp4"],
+        _ => &[],
+    }
+}
+
+/// What `name` means as a label or in a policy, where it has to be one format.
+pub fn one_format(name: &str) -> &str {
+    if name == WINDOWS_PROGRAM { PE } else { name }
 }
 
 /// Whether its signature is beyond doubt, and every sender knows it by the same name.
@@ -106,7 +128,7 @@ pub fn is_common(format: &str) -> bool {
 
 /// Of the common formats, those whose signature no text starts with by chance.
 pub fn is_never_text(format: &str) -> bool {
-    !["image/bmp", "application/vnd.microsoft.portable-executable"].contains(&format)
+    !["image/bmp", PE].contains(&format)
 }
 
 /// Whether every real file of this type has a signature that the database knows.
@@ -165,7 +187,7 @@ pub fn container_of(format: &str) -> Option<&'static str> {
         || names_itself(format)
         || is_one_of(&["vnd.apple.keynote", "vnd.apple.numbers", "vnd.apple.pages", "model/3mf"])
         || database::is_built_on(format, ZIP);
-    let is_ole = || is_one_of(&["/x-msi"]) || database::is_built_on(format, OLE);
+    let is_ole = || format == MSI || database::is_built_on(format, OLE);
     is_zip.then_some(ZIP).or_else(|| is_ole().then_some(OLE))
 }
 

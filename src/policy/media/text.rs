@@ -53,6 +53,20 @@ impl<'a> Text<'a> {
             && !start.iter().any(|&byte| is_control(byte) || byte == 0x7f)
     }
 
+    /// A Windows batch file has no signature, so this looks for a line with one of its commands.
+    pub fn is_batch(&self) -> bool {
+        let is_command = |line: &[u8]| {
+            let starts_with = |word: &str| {
+                line.get(..word.len())
+                    .is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+            };
+            BATCH_COMMANDS.into_iter().any(starts_with)
+        };
+        let lines = self.0.split(|byte| *byte == b'\n').map(skip_blanks);
+        !is_script(&self.0)
+            && lines.map(|line| line.strip_prefix(b"@").unwrap_or(line)).any(is_command)
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -233,6 +247,8 @@ fn is_control(byte: u8) -> bool {
 /// The most control characters that a text may have. Random bytes have one in ten, and binary
 /// headers have some too.
 const MOST_STRAYS: usize = 16;
+const BATCH_COMMANDS: [&str; 9] =
+    ["echo ", "rem ", "::", "setlocal", "set ", "goto ", "call ", "if exist ", "if not "];
 const PAGE_TAGS: [&str; 5] = ["head", "body", "script", "iframe", "meta"];
 const FRAGMENT_TAGS: [&str; 12] =
     ["title", "style", "div", "h1", "table", "font", "form", "img", "a", "b", "br", "p"];

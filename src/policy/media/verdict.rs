@@ -3,7 +3,10 @@
 
 use super::binary::{Binary, Fit};
 use super::container::{Container, Directory, Package};
-use super::formats::{self, CSV, EXCEL, GENERIC, HTML, MARKDOWN, PDF, PLAIN, XHTML, XML};
+use super::database::Format;
+use super::formats::{
+    self, BATCH, CSV, EXCEL, GENERIC, HTML, MARKDOWN, MSI, PDF, PE, PLAIN, XHTML, XML,
+};
 use super::text::{self, Markup, Text};
 use super::{Label, MediaType, SNIFF_LEN};
 
@@ -42,7 +45,7 @@ impl Evidence<'_> {
         let expected = self.expected.filter(|it| !it.is_generic() && !it.is_range());
         let claims = Claims {
             label: self.label.media_type.as_str(),
-            expected: expected.map(MediaType::as_str),
+            expected: expected.map(MediaType::as_str).map(formats::one_format),
         };
         let content = Content::of(head, self.label.charset.as_deref(), self.directory);
         let is_late_pdf = || content.may_precede_pdf() && has_late_pdf_header(head);
@@ -55,7 +58,11 @@ impl Evidence<'_> {
             return usual;
         }
         let pdf = (self.label.media_type.says_little() && is_late_pdf()).then_some(PDF);
-        let others = others.into_iter().chain([pdf]).flatten().map(MediaType::named);
+        let others = others
+            .into_iter()
+            .chain([pdf, content.rarer_format(head)])
+            .flatten()
+            .map(MediaType::named);
         // If no type is wanted, prefer one that meets the expectation. The refusal then blames the
         // policy, and not a declaration that was true.
         let is_expected = |name: &MediaType| self.expected.is_none_or(|it| it.is_met_by(name));
@@ -118,6 +125,17 @@ impl<'a> Content<'a> {
             Some(text) => Self::Text(text),
             None => Self::Binary(unsigned.unwrap_or_else(|| Binary::new(head))),
         })
+    }
+
+    /// A format that takes a closer look to find, and is named only where no other would pass.
+    fn rarer_format(&self, head: &[u8]) -> Option<&'static str> {
+        match self {
+            Self::Pdf => {
+                Format::of(head).map(Format::name).filter(|it| formats::is_built_on(it, PDF))
+            }
+            Self::Package(package) => package.is_installer().then_some(MSI),
+            Self::Binary(_) | Self::Markup(_) | Self::Text(_) => None,
+        }
     }
 
     fn may_precede_pdf(&self) -> bool {
@@ -220,7 +238,9 @@ impl<'a> Claims<'a> {
             _ => GENERIC,
         };
         let narrower = expected.filter(|claim| formats::is_built_on(claim, usual));
-        (usual, [narrower, (self.label == EXCEL && is_table()).then_some(CSV), None])
+        let table = (self.label == EXCEL && is_table()).then_some(CSV);
+        let batch = self.find(|claim| claim == PE && text.is_batch()).and(Some(BATCH));
+        (usual, [narrower, table, batch])
     }
 }
 

@@ -74,6 +74,16 @@ pub fn sample(kind: &str) -> Vec<u8> {
         "pem-after-comment" => "# Issuer: a\n-----BEGIN CERTIFICATE-----\nAAAA\n".into(),
         "opentype" => binary(b"OTTO\0\x0b\0\x80"),
         "playlist" => "https://radio.test/a.mp3\n".into(),
+        "exe" => binary(&[&b"MZ"[..], &[0; 58], b"\x40\0\0\0PE\0\0"].concat()),
+        "batch" => "@ECHO OFF\r\njava -jar tool.jar %*\r\n".into(),
+        "batch-starting-with-command" => "cd build\r\nif not exist out mkdir out\r\n".into(),
+        "installer" => ole("\u{4840}\u{3f3f}\u{4577}", "Binary"),
+        "illustrator" => {
+            b"%PDF-1.5\n<xmp:CreatorTool>Adobe Illustrator 27</xmp:CreatorTool>".into()
+        }
+        "m4a" => binary(b"\0\0\0\x14ftypM4A \0\0\0\0isom"),
+        "realmedia" => binary(b".RMF\0\0\0\x12\0\0\0\0\0\0\0\0\0\x05PROP"),
+        "motion-jpeg-2000" => binary(b"\0\0\0\x0cjP  \r\n\x87\n\0\0\0\x18ftypmjp2\0\0\0\0mjp2mj2s"),
         "word" => zip(["word/document.xml", "[Content_Types].xml"]),
         "word-with-macros" => {
             zip(["[Content_Types].xml", "word/document.xml", "word/vbaProject.bin"])
