@@ -97,7 +97,7 @@ pub fn sharing_name(name: &str) -> &'static [&'static str] {
         "application/postscript" | "application/illustrator" => {
             &["application/vnd.adobe.illustrator"]
         }
-        "application/mp4" => &[MP4, "audio/mp4"],
+        "application/mp4" => &["audio/mp4"],
         _ => &[],
     }
 }

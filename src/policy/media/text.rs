@@ -30,12 +30,8 @@ impl<'a> Text<'a> {
     /// `None` if `head` has more than a stray control character.
     pub fn read(head: &'a [u8], charset: Option<&str>) -> Option<Self> {
         let text = from_utf16(head, charset).map_or(Cow::Borrowed(head), Cow::Owned);
-        // DOS ends a text with this byte.
-        let mut controls =
-            text.strip_suffix(b"\x1a").unwrap_or(&text).iter().filter(|&&byte| is_control(byte));
         let is_clean = text.first() != Some(&0xff) && text.first() != Some(&0xfe) && is_text(&text);
-        (is_clean || controls.nth((text.len() / 100).clamp(2, MOST_STRAYS)).is_none())
-            .then_some(Self(text))
+        (is_clean || has_only_stray_controls(&text)).then_some(Self(text))
     }
 
     /// Whether it is UTF-8 or mostly ASCII. Anything else could as well be sound samples that
@@ -238,6 +234,15 @@ fn from_utf16(head: &[u8], charset: Option<&str>) -> Option<Vec<u8>> {
     // The head may end inside a character. Any other error shows that this is no text.
     let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
     (whole.matches(char::REPLACEMENT_CHARACTER).count() < 3).then(|| text.into_bytes())
+}
+
+fn has_only_stray_controls(text: &[u8]) -> bool {
+    // ISO-2022-KR and -CN announce a second character set, and then shift to it and back.
+    let may_shift = text.is_ascii() && memchr::memmem::find(text, b"\x1b$)").is_some();
+    let is_stray = |byte: &&u8| is_control(**byte) && !(may_shift && matches!(byte, 0x0e | 0x0f));
+    // DOS ends a text with this byte.
+    let mut strays = text.strip_suffix(b"\x1a").unwrap_or(text).iter().filter(is_stray);
+    strays.nth((text.len() / 100).clamp(2, MOST_STRAYS)).is_none()
 }
 
 fn is_control(byte: u8) -> bool {

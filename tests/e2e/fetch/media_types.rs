@@ -69,11 +69,16 @@ async fn a_large_package_is_held_until_its_directory_has_come() {
 async fn a_list_of_types_is_inflated_only_so_far() {
     let stem = "application/vnd.openxmlformats-officedocument.wordprocessingml";
     let (docx, template) = (format!("{stem}.document"), main_part(&format!("{stem}.template")));
-    // Past the limit the file is not seen to be a template, and its names alone decide.
-    for (before, after, code) in
-        [(200 << 10, 8 << 20, Some("type_not_allowed")), (256 << 10, 0, None)]
-    {
-        let file = word(&[" ".repeat(before), template.clone(), " ".repeat(after)].concat());
+    let blank = |length| " ".repeat(length);
+    let hard_to_compress: String = (1..9000_u32).map(|n| n.wrapping_pow(11).to_string()).collect();
+    // Past a limit the file is not seen to be a template, and its names alone decide.
+    for (before, after, code) in [
+        (blank(200 << 10), blank(8 << 20), Some("type_not_allowed")),
+        (blank(256 << 10), blank(0), None),
+        (blank(0), hard_to_compress.clone(), Some("type_not_allowed")),
+        (hard_to_compress, blank(0), None),
+    ] {
+        let file = word(&[before, template.clone(), after].concat());
         let origin = Origin::serving(Reply::ok(file).header("Content-Type", &docx));
         let gate = Gate::start(&[&origin], &format!("policy.types = ['{docx}']")).await;
         assert_eq!(gate.get(origin.url("/")).await.code(), code);

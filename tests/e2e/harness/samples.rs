@@ -45,6 +45,7 @@ pub fn sample(kind: &str) -> Vec<u8> {
         "csv-utf16-unmarked" => {
             "名前,合計\r\n北,12\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect()
         }
+        "korean-iso-2022" => ["\x1b$)C", &"\x0eGQ1[\x0f ".repeat(20)].concat().into(),
         "srt" => "1\n00:00:01,000 --> 00:00:02,000\nHello\n".into(),
         "markdown-starting-p" => "<p align=\"center\"><img src=\"a.png\"></p>\n\n# Title\n".into(),
         "ppm" => "P3\n1 1\n255\n0 0 0\n".into(),
