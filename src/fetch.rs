@@ -186,19 +186,21 @@ impl Fetcher {
         let deadline = Instant::from_std(audit.started()) + rule.settings.timeout;
         let origin = request.target.origin.clone();
         let chain = Chain { first: &origin, checks: &checks, audit };
-        let (treatment, mut head, body) = {
+        let (treatment, label, mut head, body) = {
             // Pinned where it is made: it is several kilobytes, and each move would copy them.
             let arrive = pin!(async {
                 let (head, mut body) =
                     self.follow(&mut request, decision, chain).await?.into_parts();
                 let last = &request.target.origin;
                 let extent = check_extent(&head, &mut body, last, &checks).await?;
-                Ok::<_, Refusal>((asked.treatment(&head, extent, last, chain)?, head, body))
+                let label = Label::from_headers(&head.headers);
+                let treatment = asked.treatment(&head, &label, extent, last, chain)?;
+                Ok::<_, Refusal>((treatment, label, head, body))
             });
             timeout_at(deadline, arrive).await.map_err(|_| too_slow(&rule, &origin))??
         };
 
-        checks.label = Label::from_headers(&head.headers);
+        checks.label = label;
         let download = if head.status == StatusCode::NOT_MODIFIED {
             headers::clean_for_file(&mut head.headers, false);
             None
@@ -228,6 +230,7 @@ impl Asked {
     fn treatment(
         &self,
         head: &Parts,
+        label: &Label,
         extent: Extent,
         origin: &Origin,
         chain: Chain,
@@ -245,11 +248,10 @@ impl Asked {
                 .refuse_or_report(failure::encoded(origin, chain))
                 .map(|()| Treatment::AsSent);
         }
-        let has_events =
-            || Label::from_headers(&head.headers).media_type.as_str() == headers::EVENT_STREAM;
+        let has_events = label.media_type.as_str() == headers::EVENT_STREAM;
         Ok(match is_range {
             true => Treatment::AsSent,
-            false if self.needs_whole_file || !has_events() => Treatment::File,
+            false if self.needs_whole_file || !has_events => Treatment::File,
             false if self.wants_events => Treatment::Subscription,
             false => Treatment::Events,
         })

@@ -137,8 +137,9 @@ impl Label {
 
     /// A label that cannot be read says nothing, like an absent one.
     pub fn parse(text: &str) -> Self {
-        let media_type = text.parse().ok().filter(|parsed: &MediaType| !parsed.is_range());
-        let mut parameters = text.split(';').skip(1).filter_map(|pair| pair.split_once('='));
+        let (essence, parameters) = text.split_once(';').unwrap_or((text, ""));
+        let media_type = essence.parse().ok().filter(|parsed: &MediaType| !parsed.is_range());
+        let mut parameters = parameters.split(';').filter_map(|pair| pair.split_once('='));
         let charset = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"));
         let charset = charset.map(|(_, value)| value.trim().trim_matches('"'));
         Self {
@@ -153,8 +154,12 @@ impl Label {
     }
 
     pub fn to_header(&self) -> http::HeaderValue {
+        let value = match self.charset {
+            Some(_) => self.to_string().try_into(),
+            None => self.media_type.as_str().try_into(),
+        };
         // Both parts are tokens, so the fallback is never taken.
-        self.to_string().try_into().unwrap_or(http::HeaderValue::from_static(formats::GENERIC))
+        value.unwrap_or(http::HeaderValue::from_static(formats::GENERIC))
     }
 }
 

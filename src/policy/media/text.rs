@@ -20,10 +20,9 @@ pub enum Markup {
 
 /// Free of the control bytes that text in any encoding but UTF-16 never has.
 pub fn is_text(head: &[u8]) -> bool {
-    // No early exit inside a block, so that it compiles to vector instructions.
     let has_control =
         |block: &[u8]| block.iter().fold(false, |seen, &byte| seen | is_control(byte));
-    matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || !head.chunks(128).any(has_control)
+    matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || !head.chunks(BLOCK).any(has_control)
 }
 
 impl<'a> Text<'a> {
@@ -239,16 +238,22 @@ fn from_utf16(head: &[u8], charset: Option<&str>) -> Option<Vec<u8>> {
 fn has_only_stray_controls(text: &[u8]) -> bool {
     // ISO-2022-KR and -CN announce a second character set, and then shift to it and back.
     let may_shift = text.is_ascii() && memchr::memmem::find(text, b"\x1b$)").is_some();
-    let is_stray = |byte: &&u8| is_control(**byte) && !(may_shift && matches!(byte, 0x0e | 0x0f));
+    let is_stray = |byte: u8| is_control(byte) & !(may_shift & matches!(byte, 0x0e | 0x0f));
+    let count = |block: &[u8]| block.iter().map(|&byte| u8::from(is_stray(byte))).sum::<u8>();
+    let (most, mut strays) = ((text.len() / 100).clamp(2, MOST_STRAYS), 0);
     // DOS ends a text with this byte.
-    let mut strays = text.strip_suffix(b"\x1a").unwrap_or(text).iter().filter(is_stray);
-    strays.nth((text.len() / 100).clamp(2, MOST_STRAYS)).is_none()
+    text.strip_suffix(b"\x1a").unwrap_or(text).chunks(BLOCK).all(|block| {
+        strays += usize::from(count(block));
+        strays <= most
+    })
 }
 
 fn is_control(byte: u8) -> bool {
     matches!(byte, 0..=8 | 0x0b | 0x0e..=0x1a | 0x1c..=0x1f)
 }
 
+/// A search stops only between blocks of this size, so that it compiles to vector instructions.
+const BLOCK: usize = 128;
 /// The most control characters that a text may have. Random bytes have one in ten, and binary
 /// headers have some too.
 const MOST_STRAYS: usize = 16;

@@ -38,6 +38,15 @@ fn text_that_starts_like_a_signature_is_text() {
 }
 
 #[test]
+fn stray_control_bytes_are_counted_over_the_whole_head() {
+    for (strays, expected) in [(16, "text/csv"), (17, "application/octet-stream")] {
+        let mut head = b"a,b\n".repeat(SNIFF_LEN / 4);
+        head.iter_mut().rev().step_by(200).take(strays).for_each(|byte| *byte = 0x1f);
+        assert_eq!(judge("text/csv", &head, None), expected, "{strays}");
+    }
+}
+
+#[test]
 fn a_claim_narrows_only_its_own_container() {
     let (zip, ole) = (b"PK\x03\x04\0", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1");
     assert_eq!(
