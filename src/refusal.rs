@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub use code::Code;
 
+/// Holds the code, on every answer that is a refusal.
+pub static ERROR_HEADER: HeaderName = HeaderName::from_static("fetchgate-error");
+
 /// Boxed, so that a `Result` on the happy path stays small.
 #[derive(Clone, Debug)]
 pub struct Refusal(Box<Details>);
@@ -127,7 +130,7 @@ impl Refusal {
         let headers = response.headers_mut();
         headers.clone_from(&self.headers);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert("fetchgate-error", HeaderValue::from_static(code));
+        headers.insert(&ERROR_HEADER, HeaderValue::from_static(code));
         if let Ok(value) = HeaderValue::try_from(self.proxy_status()) {
             headers.insert("proxy-status", value);
         }

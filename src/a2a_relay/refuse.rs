@@ -9,7 +9,7 @@ use crate::a2a::{Dialect, Rejection};
 use crate::http::{Payload, Reply, write_event};
 use crate::json::Object;
 use crate::observe::Audit;
-use crate::refusal::Code;
+use crate::refusal::{Code, ERROR_HEADER};
 
 /// One error, as JSON-RPC, REST and 0.3's clients name it (A2A specification, sections 5.4 and 11.6).
 struct Kind {
@@ -44,7 +44,7 @@ pub fn reply(call: &CallSummary, rejection: &Rejection, audit: &Audit) -> Reply 
     *reply.status_mut() = status;
     let headers = reply.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    headers.insert("fetchgate-error", HeaderValue::from_static(code.as_str()));
+    headers.insert(&ERROR_HEADER, HeaderValue::from_static(code.as_str()));
     headers.extend(
         (code == Code::Overloaded).then_some((CONNECTION, HeaderValue::from_static("close"))),
     );

@@ -1,6 +1,6 @@
 //! The headers of a download, in each direction. `docs/changes.md` lists what changes.
 
-use http::header::{self, HeaderMap, HeaderValue};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use crate::http::headers::{remove_if, strip_hop_and, words};
 use crate::http::is_range_header;
@@ -28,7 +28,8 @@ pub(super) fn cross_origins(headers: &mut HeaderMap) {
 
 /// S3's clients sign this header. They take an object's bytes as stored, whatever its encoding.
 pub(super) fn is_from_s3_client(headers: &HeaderMap) -> bool {
-    headers.contains_key("x-amz-content-sha256")
+    static SIGNED: HeaderName = HeaderName::from_static("x-amz-content-sha256");
+    headers.contains_key(&SIGNED)
 }
 
 pub(super) fn asks_for_events(headers: &HeaderMap) -> bool {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE, IF_RANGE, RANGE};
 use http::response::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::refusal::{Code, Refusal};
 
@@ -23,7 +23,7 @@ pub struct ContentRange {
 
 impl WantedRange {
     pub fn of(request: &HeaderMap) -> Option<Self> {
-        let range = request.get(AZURE_RANGE).or(request.get(RANGE))?.clone();
+        let range = request.get(&AZURE_RANGE).or(request.get(RANGE))?.clone();
         Some(Self { range, if_range: request.get(IF_RANGE).cloned() })
     }
 
@@ -89,7 +89,7 @@ pub fn describe_part<B>(answer: &mut Response<B>, range: &Range<u64>, size: u64)
 
 /// Whether a request's header is part of asking for a range.
 pub fn is_range_header(name: &str) -> bool {
-    matches!(name, "range" | "if-range") || name.starts_with(AZURE_RANGE)
+    matches!(name, "range" | "if-range") || name.starts_with(AZURE_RANGE.as_str())
 }
 
 /// One byte range, which is empty if it lies outside the file. Any other form gets the whole file.
@@ -118,4 +118,4 @@ fn value(text: String) -> HeaderValue {
 }
 
 /// Azure's SDKs ask with this, and Azure prefers it to `Range`.
-const AZURE_RANGE: &str = "x-ms-range";
+static AZURE_RANGE: HeaderName = HeaderName::from_static("x-ms-range");

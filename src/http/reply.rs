@@ -21,7 +21,7 @@ use super::unsent::Unsent;
 use crate::budget::Claim;
 use crate::config::HumanDuration;
 use crate::observe::Audit;
-use crate::refusal::{Code, Refusal};
+use crate::refusal::{Code, ERROR_HEADER, Refusal};
 
 pub type Reply = Response<Payload>;
 
@@ -81,7 +81,7 @@ pub(super) fn finish(
     let body = match payload {
         Payload::Handover => Body::Bytes(None),
         Payload::Bytes(bytes) => {
-            if !head.headers.contains_key("fetchgate-error") {
+            if !head.headers.contains_key(&ERROR_HEADER) {
                 audit.delivered(bytes.len() as u64);
             }
             audit.end(Ok(()));

@@ -1,5 +1,6 @@
 //! One line for each request or tunnel, written however it ends.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
@@ -8,7 +9,7 @@ use std::time::Instant;
 
 use http::{HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::metrics::Ending;
 use super::{Audience, Observer, Printable};
@@ -198,7 +199,7 @@ struct Line<'a> {
     request_id: &'a str,
     client: Option<&'a str>,
     method: &'a str,
-    url: Option<String>,
+    url: Option<Url<'a>>,
     rule: Option<&'a str>,
     action: Option<&'static str>,
     address: Option<IpAddr>,
@@ -215,6 +216,15 @@ struct Line<'a> {
     file_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     protocol: Option<&'static str>,
+}
+
+/// Written straight into the line.
+struct Url<'a>(&'a dyn Display);
+
+impl Serialize for Url<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self.0)
+    }
 }
 
 impl Drop for Entry {
@@ -247,10 +257,7 @@ impl Drop for Entry {
             request_id: str::from_utf8(&self.id).unwrap_or_default(),
             client: fields.client.as_deref(),
             method: self.method.as_str(),
-            url: fields
-                .target
-                .as_ref()
-                .map(|url| if shows_path { url.to_string() } else { url.origin.to_string() }),
+            url: fields.target.as_ref().map(|url| Url(if shows_path { url } else { &url.origin })),
             rule: fields.rule.as_deref().map(Rule::label),
             action: fields.action.map(Action::as_str),
             address: refusal.and_then(|refusal| refusal.address).or(fields.address),
@@ -304,7 +311,7 @@ impl Drop for Entry {
 impl Line<'_> {
     fn request(&self) -> String {
         let address = self.address.map(|ip| format!(" at {ip}")).unwrap_or_default();
-        format!("{} {}{address}", self.method, self.url.as_deref().unwrap_or("-"))
+        format!("{} {}{address}", self.method, self.url.as_ref().map_or(&"-" as _, |url| url.0))
     }
 
     fn to_text(&self, refusal: Option<&Refusal>) -> String {

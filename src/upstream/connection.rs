@@ -156,7 +156,10 @@ impl Connection {
         let empty = || Empty::new().map_err(|never| match never {}).boxed_unsync();
         let mut request = Request::new(body.unwrap_or_else(empty));
         *request.method_mut() = outgoing.method.clone();
-        *request.headers_mut() = outgoing.headers.clone();
+        // A clone would be full. `Host` is added to this map, and hyper then reuses it for the answer.
+        *request.headers_mut() = HeaderMap::try_with_capacity(outgoing.headers.keys_len() + 8)?;
+        let headers = outgoing.headers.iter().map(|(name, value)| (name.clone(), value.clone()));
+        request.headers_mut().extend(headers);
         *request.uri_mut() = match self {
             Self::Http1(_) => {
                 request.headers_mut().insert(HOST, HeaderValue::try_from(authority)?);

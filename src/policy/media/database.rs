@@ -16,8 +16,8 @@ impl Format {
     /// Text is not looked up here: the database takes a hundred times as long over it, and guesses.
     pub fn of(bytes: &[u8]) -> Option<Self> {
         let found = Self(detect_with_limit(bytes, bytes.len()));
-        let is_text = found.lineage().any(|format| format.name() == PLAIN);
-        (!bytes.is_empty() && found.name() != GENERIC && !is_text).then_some(found)
+        let is_text = || found.lineage().any(|format| format.name() == PLAIN);
+        (!bytes.is_empty() && found.0.mime() != GENERIC && !is_text()).then_some(found)
     }
 
     pub fn name(self) -> &'static str {
