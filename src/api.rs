@@ -78,6 +78,10 @@ async fn answer(request: Request<Upload>, call: ApiCall) -> Result<Reply, Refusa
         Route::Link(id) => {
             Ok(answer::json(StatusCode::OK, to_json(&files.link(&context.caller, id).await?)))
         }
+        Route::Record(id) => Ok(answer::json(
+            StatusCode::OK,
+            to_json(&files.store.find(id, client.as_deref()).await?),
+        )),
         Route::Chunks(id) => context.chunks(id, body).await,
     }
 }

@@ -165,8 +165,11 @@ pub struct Links {
 pub struct Handles {
     pub min_size: Size,
     pub keep_types: TypeSet,
-    pub show_types: TypeSet,
+    /// `None` for the pictures that models can see, in image blocks.
+    pub show_types: Option<TypeSet>,
     pub max_text: Option<Size>,
+    /// Whether a document that a call names loses its embedded files too.
+    pub embedded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,7 +20,7 @@ use crate::api::Api;
 use crate::budget::{Budget, Holder, Part};
 use crate::config::{Config, Listen, Source};
 use crate::files::download::Fetcher;
-use crate::files::store::Store;
+use crate::files::store::{Serving, Store};
 use crate::files::{Files, Spool};
 use crate::isolate::{Openings, Sandbox};
 use crate::net::{Roots, Server};
@@ -271,7 +271,17 @@ fn generation(
     let config = files.config();
     let links_tls = peers::tls(config.links.tls.as_ref())?;
     let a2a_tls = peers::tls(config.relay.as_ref().and_then(|relay| relay.tls.as_ref()))?;
-    Ok(Arc::new(Generation { files, peers, a2a, authority, trust, links_tls, a2a_tls }))
+    let _serving_links = Serving::announce(config)?;
+    Ok(Arc::new(Generation {
+        files,
+        peers,
+        a2a,
+        authority,
+        trust,
+        links_tls,
+        a2a_tls,
+        _serving_links,
+    }))
 }
 
 fn authority(config: &Config) -> io::Result<Authority> {

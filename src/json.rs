@@ -18,7 +18,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr2};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-pub use self::base64::{Base64, Decoder, Encoder, decode, decoded_size};
+pub use self::base64::{Base64, Decoder, Encoder, decode, decoded_size, is_symbol};
 pub use self::data_url::{DataUrl, DataUrlHeader};
 use crate::refusal::{Code, Refusal};
 pub use edit::{Edit, Object, Spliced, escape, quote, removals, splice, splice_with, to_json};

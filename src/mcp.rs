@@ -1,54 +1,69 @@
 //! The MCP relay: stdio towards the client, a child or Streamable HTTP towards the server.
 //! Files in results become handles, handles in calls become files, and all else passes as it is.
 
-mod arguments;
+mod answers;
 mod calls;
+mod catalog;
+mod copies;
+mod folders;
 mod frame;
 pub mod handles;
 mod http;
 mod inbox;
 mod outline;
+mod questions;
+mod requests;
 mod schema;
 mod tools;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::io::{AsyncBufRead, AsyncWriteExt, BufWriter};
+use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::process::ChildStdin;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 pub use self::http::Endpoint;
-use crate::budget::Budget;
-use crate::config::Config;
-use crate::files::StoreClient;
+use crate::files::{Files, StoreClient};
 use crate::json::Node;
-use crate::observe::notice;
 use crate::refusal::Refusal;
-use calls::{Call, Calls, Fault};
-use frame::Broken;
+use calls::{Calls, Fault};
+use catalog::Catalog;
+use copies::Copies;
+pub use folders::Folders;
 #[cfg(any(test, fuzzing))]
 pub use frame::Frame;
-use handles::{StowOptions, stow_in};
+use handles::StowOptions;
 pub use inbox::Inbox;
 pub use outline::Outline;
-use schema::ToolSchemas;
-pub use tools::{Folders, Toolbox, WORKER_COMMAND, work};
+use questions::{Backlog, ClientFacts};
+pub use tools::{Toolbox, WORKER_COMMAND, work};
 
 pub struct Relay {
+    /// For their config and budget. Files go to `store`, which may be a daemon's.
+    files: Files,
     store: StoreClient,
     options: StowOptions,
+    takes_embedded: bool,
+    /// `None` for a remote server.
+    copies: Option<Copies>,
     server: Transport,
     from_client: Inbox,
     from_server: Inbox,
-    budget: Budget,
-    /// How long a message may wait for memory.
-    timeout: Duration,
     calls: Calls,
-    tools: ToolSchemas,
+    backlog: watch::Sender<Backlog>,
+    tools: Catalog,
+    client_facts: ClientFacts,
     client: Arc<Mutex<BufWriter<tokio::io::Stdout>>>,
+}
+
+/// What the command line says.
+pub struct RelayOptions {
+    pub stow: StowOptions,
+    pub embedded: bool,
+    pub copies: Option<PathBuf>,
 }
 
 pub enum Transport {
@@ -73,56 +88,28 @@ impl Transport {
 
 impl Relay {
     pub fn new(
+        files: Files,
         store: StoreClient,
-        options: StowOptions,
+        options: RelayOptions,
         server: Transport,
-        config: &Config,
-        budget: Budget,
     ) -> Arc<Self> {
-        let (limit, timeout) = (config.limits.json_body, config.timeout());
-        let client = Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout())));
+        let (config, budget) = (files.config(), files.budget());
+        let inbox = |side| Inbox::new(side, config.limits.json_body, config.timeout(), budget);
         Arc::new(Self {
             store,
-            options,
+            options: options.stow,
+            takes_embedded: options.embedded,
+            copies: matches!(server, Transport::Child(_)).then(|| Copies::new(options.copies)),
             server,
-            from_client: Inbox::new("client", limit, timeout, &budget),
-            from_server: Inbox::new("server", limit, timeout, &budget),
-            budget,
-            timeout,
+            from_client: inbox("client"),
+            from_server: inbox("server"),
             calls: Calls::default(),
-            tools: ToolSchemas::default(),
-            client,
+            backlog: watch::Sender::default(),
+            tools: Catalog::default(),
+            client_facts: ClientFacts::default(),
+            client: Arc::new(Mutex::new(BufWriter::new(tokio::io::stdout()))),
+            files,
         })
-    }
-
-    /// Relays the client's messages until it closes its end.
-    pub async fn read_client(self: Arc<Self>, mut input: impl AsyncBufRead + Unpin) {
-        while let Ok(Some(line)) = self.from_client.read_line(&mut input).await {
-            match line.finish().await {
-                Ok(message) => {
-                    let (relay, size) = (self.clone(), message.len());
-                    let work = async move { relay.relay_request(message).await };
-                    self.budget.pool.offload_if_large(size, work).await;
-                }
-                Err(Broken { outline, why, .. }) => {
-                    let error = Fault::Unreadable(format!("the client's message {why}"))
-                        .to_error(outline.id().unwrap_or("null"));
-                    // If the client was answering a request of the server's, the error goes to the
-                    // server.
-                    match outline.id().filter(|_| !outline.is_request()) {
-                        Some(_) => self.send_server(error.into()).await,
-                        None => self.send_client(vec![error.into()]).await,
-                    }
-                }
-            }
-        }
-    }
-
-    /// Relays a child's messages until it closes its end.
-    pub async fn read_server(self: Arc<Self>, mut output: impl AsyncBufRead + Unpin) {
-        while let Ok(Some(line)) = self.from_server.read_line(&mut output).await {
-            self.take_message(line.finish().await).await;
-        }
     }
 
     /// Resolves once no call is waiting for an answer.
@@ -145,131 +132,12 @@ impl Relay {
         }
     }
 
-    async fn relay_request(self: &Arc<Self>, original: Bytes) {
-        let requests = batch(root(&original));
-        let keys: Vec<_> = requests.filter_map(|request| self.calls.note(request)).collect();
-        match arguments::expand(&original, self).await {
-            Ok(pieces) => self.send_server(ToServer { original, pieces }).await,
-            Err(refusal) => {
-                self.close(&keys, &not_called(&refusal)).await;
-                // If the client was answering requests of the server's, the server gets an error
-                // for each.
-                let fault = Fault::Tool(format!("{}. {}", refusal.message, refusal.hint));
-                let answers =
-                    batch(root(&original)).filter(|message| message.get("method").is_none());
-                let errors: Vec<_> = answers
-                    .filter_map(|answer| Some(fault.to_error(answer.get("id")?.text())))
-                    .collect();
-                for error in errors {
-                    self.send_server(error.into()).await;
-                }
-            }
-        }
-    }
-
-    async fn take_message(self: &Arc<Self>, message: Result<Bytes, Broken>) {
-        let (relay, message) = match message {
-            Ok(message) => (self.clone(), message),
-            Err(broken) => return self.take_broken(broken).await,
-        };
-        let size = message.len();
-        let work = async move {
-            match is_json_rpc(root(&message)) {
-                true => relay.relay_answer(message).await,
-                // A structured log that went to the wrong stream.
-                false => {
-                    notice(format_args!("the MCP server printed {}", frame::excerpt(&message)))
-                }
-            }
-        };
-        self.budget.pool.offload_if_large(size, work).await;
-    }
-
-    async fn take_broken(self: &Arc<Self>, Broken { outline, why, is_stray }: Broken) {
-        let why = format!("the MCP server's message {why}");
-        notice(&why);
-        match outline.id() {
-            _ if is_stray => {}
-            Some(id) if outline.is_request() => {
-                self.send_server(Fault::Unreadable(why).to_error(id).into()).await
-            }
-            Some(id) => self.close(&[calls::key(id)], &Fault::Tool(why)).await,
-            None if outline.is_request() => {}
-            // It may have been the answer to any call. Each waiting call fails unless its answer
-            // comes soon.
-            None => {
-                for (key, grace) in self.calls.suspect() {
-                    let why = format!("{why}. No answer followed; the call may have taken effect.");
-                    let relay = self.clone();
-                    tokio::spawn(async move {
-                        tokio::time::sleep(grace).await;
-                        relay.fail(&key, &Fault::Tool(why)).await;
-                    });
-                }
-            }
-        }
-    }
-
-    async fn relay_answer(&self, message: Bytes) {
-        let root = root(&message);
-        let answers: Vec<_> = batch(root)
-            .filter(|answer| answer.get("method").is_none())
-            .filter_map(|answer| {
-                let key = calls::key(answer.get("id")?.text());
-                let call = self.calls.answer(&key);
-                if let (Some(call), Some(result)) = (&call, answer.get("result")) {
-                    self.learn(call, result);
-                }
-                Some((key, call))
-            })
-            .collect();
-        let calls = || answers.iter().map(|(_, call)| call.as_ref());
-        // A cancelled call has been forgotten, so its answer has no known method, and may hold
-        // files.
-        let may_hold_files = calls().any(|call| call.is_none_or(Call::may_return_files))
-            || batch(root)
-                .any(|it| it.get("method").is_some_and(|method| method.is("notifications/tasks")));
-        let is_late = root.is_object() && calls().flatten().any(|call| call.has_failed);
-        match (is_late, may_hold_files) {
-            (true, _) => {}
-            (false, true) => self.send_stowed(&message, calls().flatten().collect()).await,
-            (false, false) => self.send_client(vec![message.clone()]).await,
-        }
-        answers.iter().for_each(|(key, _)| self.calls.forget(key));
-    }
-
-    /// Keeps what later messages depend on.
-    fn learn(&self, call: &Call, result: Node) {
-        match (call.method.as_str(), &self.server) {
-            ("tools/list", _) => self.tools.learn(result),
-            ("initialize", Transport::Http(endpoint)) => endpoint.note_version(result),
-            _ => {}
-        }
-    }
-
-    async fn send_stowed(&self, message: &Bytes, calls: Vec<&Call>) {
-        let tool = calls.first().filter(|_| calls.len() == 1).and_then(|call| call.tool.as_deref());
-        let options = StowOptions {
-            keep_structured: self.tools.constrains_output(tool),
-            ..self.options.clone()
-        };
-        let refusal = match stow_in(&self.store, message.clone(), options).await {
-            Ok(pieces) => return self.send_client(pieces).await,
-            Err(refusal) => refusal,
-        };
-        let why =
-            format!("The tool ran, but its file could not be kept: {refusal}. {}", refusal.hint);
-        notice(&why);
-        let fault = Fault::Tool(why);
-        for call in calls {
-            self.send_client(vec![call.answer_with(&fault).into()]).await;
-        }
-    }
-
     /// Answers a call in the server's place, if it is still waiting. A later answer is dropped.
     async fn fail(&self, key: &str, fault: &Fault) {
         if let Some(call) = self.calls.fail(key) {
-            self.send_client(vec![call.answer_with(fault).into()]).await;
+            if call.asker.is_none() {
+                self.send_client(vec![call.answer_with(fault).into()]).await;
+            }
             self.calls.changed();
         }
     }

@@ -28,6 +28,7 @@ use crate::a2a::{self, PeerFilter};
 use crate::budget::{Holder, RateLimiter};
 use crate::config::Config;
 use crate::files::download::Fetcher;
+use crate::files::store::Serving;
 use crate::files::{Caller, Files};
 use crate::forward::{Browse, Exchange, Unfiltered, is_websocket};
 use crate::model;
@@ -62,6 +63,7 @@ pub struct Generation {
     pub trust: TrustFiles,
     pub links_tls: Option<Arc<rustls::ServerConfig>>,
     pub a2a_tls: Option<Arc<rustls::ServerConfig>>,
+    pub _serving_links: Option<Serving>,
 }
 
 /// The service that answers requests for the proxy itself.

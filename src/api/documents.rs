@@ -14,6 +14,7 @@ use crate::a2a::{
     OutboundOptions, PartWriter, Rejection, Sequel, Webhooks,
 };
 use crate::config::Deliver;
+use crate::files::StoreClient;
 use crate::files::store::{Description, FileId, Output};
 use crate::json::{Object, read_as, to_json};
 use crate::mcp::handles;
@@ -117,7 +118,16 @@ impl Context<'_> {
     }
 
     pub(super) async fn expand(&self, body: Upload) -> Result<Reply, Refusal> {
-        Ok(self.swapped(handles::expand(self.files, &self.caller, self.read(body).await?).await?))
+        let (body, files) = (self.read(body).await?, self.files.clone());
+        let (size, store) = (body.len(), StoreClient::of(&files, &self.caller));
+        let expand = async move {
+            let (document, records) = handles::expand(&files, &store, &body, &()).await?;
+            for record in &records {
+                files.verify(record).await?;
+            }
+            Ok::<_, Refusal>((document, records))
+        };
+        Ok(self.swapped(self.files.budget().pool.offload_if_large(size, expand).await?))
     }
 
     pub(super) async fn offer_upload(&self, body: Upload) -> Result<Reply, Refusal> {

@@ -17,7 +17,12 @@ use crate::refusal::Refusal;
 impl Context<'_> {
     pub(super) async fn put(&self, body: Upload, expect: Expectation) -> Result<Reply, Refusal> {
         let file = new_file(self.headers, body, expect, self.files.config());
-        let record = self.files.put(&self.caller, file, self.query.filename.clone()).await?;
+        let (files, caller) = (self.files, &self.caller);
+        let filename = Record::check_filename(self.query.filename.clone())?;
+        let record = match self.query.once {
+            true => files.put_once(caller, files.receive(caller, file).await?, filename).await?,
+            false => files.put(caller, file, filename).await?,
+        };
         Ok(answer::json(
             StatusCode::CREATED,
             to_json(&record.describe(&self.files.config().listen, None)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 
 use crate::config::{Deliver, HumanDuration};
-use crate::mcp::handles::StowOptions;
+use crate::mcp::handles::{Document, StowOptions};
 use crate::policy::TypeSet;
 use crate::refusal::{Code, Refusal};
 
@@ -17,6 +17,7 @@ pub struct Query {
     pub deliver: Option<Deliver>,
     pub partial: bool,
     pub join: bool,
+    pub once: bool,
     pub encode_twice: bool,
     pub stow: StowOptions,
 }
@@ -57,6 +58,9 @@ impl Query {
                 "deliver" => query.deliver = Some(value.parse().map_err(invalid)?),
                 "maxText" => query.stow.max_text = Some(value.parse().map_err(invalid)?),
                 "keepStructured" => query.stow.keep_structured = flag(&value).map_err(invalid)?,
+                "document" => query.stow.document = Document::named(&value),
+                "forApp" => query.stow.is_for_app = flag(&value).map_err(invalid)?,
+                "once" => query.once = flag(&value).map_err(invalid)?,
                 "filename" => query.filename = Some(value),
                 "encodeTwice" => query.encode_twice = flag(&value).map_err(invalid)?,
                 "partial" => query.partial = flag(&value).map_err(invalid)?,

@@ -23,6 +23,7 @@ pub enum Route {
     Delete(FileId),
     Chunks(FileId),
     Link(FileId),
+    Record(FileId),
 }
 
 type Entry = (&'static str, &'static str, fn(FileId) -> Route);
@@ -44,6 +45,7 @@ const ROUTES: &[Entry] = &[
     ("DELETE", "/v1/files/{id}", Route::Delete),
     ("POST", "/v1/files/{id}/chunks", Route::Chunks),
     ("POST", "/v1/files/{id}/link", Route::Link),
+    ("GET", "/v1/files/{id}/record", Route::Record),
 ];
 
 impl Route {
@@ -89,9 +91,9 @@ impl Route {
             Self::Ingest => &["accept", "deliver", "encodeTwice", "join", "partial", "retention"],
             Self::Publish => &["accept", "encodeTwice", "retention"],
             Self::Chunks(_) => &["encodeTwice"],
-            Self::Stow => &["keepStructured", "maxText", "retention", "show"],
+            Self::Stow => &["document", "forApp", "keepStructured", "maxText", "retention", "show"],
             Self::Uploads => &["retention"],
-            Self::Put => &["filename", "retention"],
+            Self::Put => &["filename", "once", "retention"],
             _ => &[],
         }
     }

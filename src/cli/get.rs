@@ -17,7 +17,7 @@ use super::{Done, Failure, PolicyFlags};
 use crate::budget::Budget;
 use crate::config::Source;
 use crate::files::download::{FetchRequest, Fetcher};
-use crate::files::store::{FileId, not_found};
+use crate::files::store::{FileId, Sighting, not_found};
 use crate::files::{Checks, Intake, Spool, StoreClient, Verified};
 use crate::net::Roots;
 use crate::observe::{Audience, Audit, Observer, cannot, notice};
@@ -73,13 +73,13 @@ impl Get {
             Expectation { sha256: self.sha256, size: self.size, media_type: self.media_type };
         let (roots, spool) =
             (Roots::load(&config), Spool::new(&config, &Budget::new(&config.limits)));
-        let file = match FileId::resembles_handle(&self.source) {
-            true => {
-                let id = FileId::from_handle(&self.source).ok_or_else(not_found)?;
+        let file = match Sighting::alone(&self.source) {
+            Some(handle) => {
+                let id = handle.id.ok_or_else(not_found)?;
                 read_stored(self.store.open(&config, &roots, &spool.budget)?, id, expect, &spool)
                     .await?
             }
-            false => {
+            None => {
                 let fetcher = Fetcher::new(config, &roots, spool)?;
                 download(&fetcher, Target::parse(&self.source)?, expect).await?
             }

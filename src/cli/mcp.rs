@@ -3,6 +3,7 @@
 mod lifetime;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use crate::budget::Budget;
 use crate::config::{Config, Source};
 use crate::files::Files;
 use crate::mcp::handles::StowOptions;
-use crate::mcp::{Endpoint, Relay, Transport};
+use crate::mcp::{Endpoint, Relay, RelayOptions, Transport};
 use crate::net::{Roots, mcp_client};
 use crate::observe::{Audience, Observer};
 use crate::policy::{MediaType, Size};
@@ -32,7 +33,7 @@ use crate::policy::{MediaType, Size};
 #[command(after_help = "\
 Examples:
   fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem ~/Documents
-  fetchgate mcp --show 'image/*' --max-text 20KiB -- python server.py
+  fetchgate mcp --max-text 20KiB -- python server.py
   fetchgate mcp --guard --browse -- uvx mcp-server-fetch
   fetchgate mcp --url https://example.com/mcp --header-env Authorization=AUTH")]
 pub struct Mcp {
@@ -53,13 +54,24 @@ pub struct Mcp {
     #[arg(long, value_name = "NAME=VARIABLE", requires = "url", conflicts_with = "command")]
     header_env: Vec<String>,
 
-    /// Let the model see files of this type, such as image/*, beside their handles; may be repeated
+    /// Let the model see files of this type, such as audio/*, beside their handles; may be repeated
+    /// [default: PNG, JPEG, GIF and WebP pictures]
     #[arg(long, value_name = "TYPE", value_delimiter = ',')]
     show: Vec<MediaType>,
 
     /// Replace a text longer than SIZE, such as 20KiB, by its start, its end and a handle
     #[arg(long, value_name = "SIZE")]
     max_text: Option<Size>,
+
+    /// Take the files out of a notebook, page or other text document that a call names. Only a
+    /// wrapped tool can then write it back whole
+    #[arg(long)]
+    embedded: bool,
+
+    /// Put the copies for tools that want a path in DIR [default: .fetchgate in the client's first
+    /// root, or else in the working folder]
+    #[arg(long, value_name = "DIR", conflicts_with = "url")]
+    copies: Option<PathBuf>,
 
     #[command(flatten)]
     store: StoreFlags,
@@ -102,8 +114,9 @@ impl Mcp {
             store.start_sweeping();
         }
         let show = (!self.show.is_empty()).then(|| self.show.iter().cloned().collect());
-        let options = StowOptions { show, max_text: self.max_text, keep_structured: false };
-        let relay = |server| Relay::new(store, options, server, config, local.budget().clone());
+        let stow = StowOptions { show, max_text: self.max_text, ..StowOptions::default() };
+        let options = RelayOptions { stow, embedded: self.embedded, copies: self.copies.clone() };
+        let relay = |server| Relay::new(local.clone(), store, options, server);
         let signals = Signals::catch()?;
 
         let status = if let Some(url) = &self.url {

@@ -152,7 +152,8 @@ tables! {
     Handles {
         min_size: Option<Text<Size>>,
         keep_types: Vec<Text<MediaType>>,
-        show_types: Vec<Text<MediaType>>,
+        show_types: Option<Vec<Text<MediaType>>>,
+        embedded: bool,
         max_text: Option<Text<Size>>,
     }
     Log {

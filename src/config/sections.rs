@@ -58,7 +58,8 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
         handles: Handles {
             min_size: or(file.handles.min_size, Size::kib(1)),
             keep_types: all(file.handles.keep_types),
-            show_types: all(file.handles.show_types),
+            show_types: file.handles.show_types.map(all),
+            embedded: file.handles.embedded,
             max_text: file.handles.max_text.map(|Text(size)| size),
         },
         log: Log {

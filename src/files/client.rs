@@ -6,18 +6,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Method;
 
-use super::store::{FileId, Record};
+use super::store::{FileId, Record, Serving};
 use super::{Caller, FileStream, Files, Link, Remote, Verified};
 use crate::json::to_json;
 use crate::observe::{Audit, Observer};
 use crate::policy::Expectation;
 use crate::refusal::Refusal;
 
+#[derive(Clone)]
 pub enum StoreClient {
     Local(LocalStore),
     Daemon(Remote),
 }
 
+#[derive(Clone)]
 pub struct LocalStore {
     pub files: Files,
     pub client: Option<String>,
@@ -25,6 +27,12 @@ pub struct LocalStore {
 }
 
 impl StoreClient {
+    /// The store as a caller of the API sees it.
+    pub fn of(files: &Files, caller: &Caller) -> Self {
+        let (client, observer) = (caller.client.clone(), caller.audit.observer().clone());
+        Self::Local(LocalStore { files: files.clone(), client, observer })
+    }
+
     /// A daemon sweeps its own store.
     pub fn start_sweeping(&self) {
         if let Self::Local(local) = self {
@@ -45,7 +53,14 @@ impl StoreClient {
                 let record = local.files.put(&caller, file, filename).await?;
                 Ok((to_json(&record.describe(&local.files.config().listen, None)) + "\n").into())
             }
-            Self::Daemon(daemon) => daemon.put(file, filename, retention).await,
+            Self::Daemon(daemon) => daemon.put(file, filename, retention, false).await,
+        }
+    }
+
+    pub async fn find(&self, id: FileId) -> Result<Record, Refusal> {
+        match self {
+            Self::Local(local) => local.files.store.find(id, local.client.as_deref()).await,
+            Self::Daemon(daemon) => daemon.find(id).await,
         }
     }
 
@@ -65,22 +80,24 @@ impl StoreClient {
         }
     }
 
-    /// Stores a file that has passed its own rule's checks.
+    /// Stores a file that has passed its own rule's checks, unless it is stored already.
     pub async fn keep(&self, file: Verified, filename: Option<String>) -> Result<FileId, Refusal> {
         let filename = filename.filter(|name| name.len() <= Record::MAX_FILENAME);
         match self {
             Self::Local(local) => {
-                let batch = local.files.batch(&local.caller())?;
-                let stored = batch.put(file, filename).await;
-                Ok(batch.settle(stored).await?.id)
+                Ok(local.files.put_once(&local.caller(), file, filename).await?.id)
             }
             Self::Daemon(daemon) => daemon.keep(file, filename).await,
         }
     }
 
+    /// A link that is known to be served.
     pub async fn link(&self, id: FileId) -> Result<Link, Refusal> {
         match self {
-            Self::Local(local) => local.files.link(&local.caller(), id).await,
+            Self::Local(local) => {
+                let link = local.files.link(&local.caller(), id).await?;
+                Serving::check(local.files.config()).map(|()| link)
+            }
             Self::Daemon(daemon) => daemon.link(id).await,
         }
     }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
-use super::store::FileId;
+use super::store::{FileId, Record};
 use super::{FileStream, Link, Verified};
 use crate::budget::{Budget, Buffer, Holder};
 use crate::config::{Config, HumanDuration};
@@ -53,9 +53,14 @@ impl Remote {
         file: FileStream,
         filename: Option<String>,
         retention: Option<Duration>,
+        once: bool,
     ) -> Result<Bytes, Refusal> {
         let retention = retention.map(|duration| HumanDuration(duration).to_string());
-        let query = [("filename", filename), ("retention", retention)];
+        let query = [
+            ("filename", filename),
+            ("retention", retention),
+            ("once", once.then(|| "true".to_owned())),
+        ];
         let query = Serializer::new(String::new())
             .extend_pairs(query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
             .finish();
@@ -96,14 +101,22 @@ impl Remote {
                 FileStream { content, length, label, expect: Expectation::default() },
                 filename,
                 None,
+                true,
             )
             .await?;
         self.parse(&record).map(|Stored { id }| id)
     }
 
+    pub(super) async fn find(&self, id: FileId) -> Result<Record, Refusal> {
+        self.ask(Method::GET, &format!("/v1/files/{id}/record")).await
+    }
+
     pub(super) async fn link(&self, id: FileId) -> Result<Link, Refusal> {
-        let response =
-            self.send(self.request(Method::POST, &format!("/v1/files/{id}/link"))).await?;
+        self.ask(Method::POST, &format!("/v1/files/{id}/link")).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, method: Method, route: &str) -> Result<T, Refusal> {
+        let response = self.send(self.request(method, route)).await?;
         self.parse(&response.bytes().await.map_err(|error| self.unavailable(&error))?)
     }
 

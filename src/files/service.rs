@@ -241,7 +241,8 @@ impl Files {
         }
     }
 
-    async fn receive(&self, caller: &Caller, file: FileStream) -> Result<Verified, Refusal> {
+    /// A file from the caller, once it has passed the checks.
+    pub async fn receive(&self, caller: &Caller, file: FileStream) -> Result<Verified, Refusal> {
         let checks = Checks { label: file.label, expect: file.expect, ..self.checks(caller) };
         if let Some(length) = file.length {
             checks.length(length)?;

@@ -12,10 +12,13 @@ mod output;
 mod quota;
 mod read;
 mod record;
+mod serving;
 mod shared;
+mod sighting;
 mod signer;
 mod skipped;
 mod spelling;
+mod surroundings;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -45,9 +48,12 @@ pub use output::{Inline, Output};
 use quota::{Limit, Quota};
 use read::BlobReader;
 pub use record::{Description, Record};
+pub use serving::Serving;
 pub use shared::SharedFile;
+pub use sighting::Sighting;
 pub use signer::Signer;
 pub use spelling::{Position, Spelling};
+pub use surroundings::Surroundings;
 use upload::UploadsUnderWay;
 
 #[derive(Clone)]
@@ -127,12 +133,9 @@ impl Store {
         &self,
         file: Verified,
         filename: Option<String>,
-        spelling: Option<Spelling>,
         options: &StoreOptions,
     ) -> Result<Record, Refusal> {
-        let is_embedded = spelling.is_some_and(Spelling::is_embedded);
-        let id = if is_embedded { FileId::random_embedded() } else { FileId::random() };
-        let record = Record { spelling, ..Record::new(id, file.facts(), filename, options) };
+        let record = Record::new(FileId::random(), file.facts(), filename, options);
         self.write(&record, file).await?;
         Ok(record)
     }
@@ -180,7 +183,10 @@ impl Store {
     /// Keeps a file that has been used for another `retention`. Its record is written again only once
     /// a tenth of that has passed.
     pub async fn renew(&self, record: &mut Record) -> Result<(), Refusal> {
-        let retention = self.settings.retention;
+        self.renew_for(self.settings.retention, record).await
+    }
+
+    async fn renew_for(&self, retention: Duration, record: &mut Record) -> Result<(), Refusal> {
         if record.expires_at.duration_since(Timestamp::now()).unsigned_abs()
             >= retention.mul_f64(0.9)
         {
@@ -211,7 +217,7 @@ impl Store {
     }
 
     pub async fn delete(&self, record: &Record) -> Result<(), Refusal> {
-        if let Some(id) = record.spelling.and_then(Spelling::original)
+        if let Some(id) = record.spelling.as_ref().and_then(Spelling::original)
             && let Some(original) = self.backend.get_json(&record::path(id)).await?
         {
             self.delete_one(&original).await?;

@@ -90,7 +90,7 @@ fn files_are_swapped(root: Node) {
         files.iter().map(|place| (place.range.clone(), handle.clone())).collect(),
     );
     let references =
-        Reference::all_in(Node::parse(in_place.as_bytes()).unwrap(), &mut Meter::unlimited())
+        Reference::all_in(Node::parse(in_place.as_bytes()).unwrap(), None, &mut Meter::unlimited())
             .unwrap();
     assert!(references.len() >= files.len(), "a handle is not found in {in_place}");
     for block in files.iter().filter_map(|place| place.block.as_ref()) {

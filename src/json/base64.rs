@@ -87,6 +87,11 @@ pub fn decode<'a>(
     })
 }
 
+/// In either alphabet.
+pub fn is_symbol(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_')
+}
+
 impl Decoder {
     /// Returns whatever is ready, which is often nothing.
     pub fn push(&mut self, text: &[u8]) -> Result<Vec<u8>, Refusal> {

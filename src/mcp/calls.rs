@@ -1,18 +1,23 @@
 //! The client's calls that are waiting for an answer, so that none waits for ever.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use bytes::Bytes;
+use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
+use super::copies::Copy;
+use super::handles::Document;
 use crate::json::{Node, Object, quote};
 use crate::sync::lock;
 
 #[derive(Default)]
 pub struct Calls {
     by_key: Mutex<HashMap<String, Call>>,
+    /// The latest tasks, by id, each with the subject of the call that began it.
+    tasks: Mutex<VecDeque<(String, Subject)>>,
     changed: Notify,
 }
 
@@ -21,8 +26,9 @@ pub struct Call {
     /// As the client wrote it.
     id: String,
     pub method: String,
-    /// The tool that it calls.
-    pub tool: Option<String>,
+    pub subject: Subject,
+    /// Gets the answer to a call that the relay made for itself.
+    pub asker: Option<mpsc::Sender<Bytes>>,
     /// It asks for a task, so a tool's result would be the wrong kind of answer.
     wants_task: bool,
     /// Whether it uses MCP 2026-07-28 or later, which has no sessions and needs `resultType` in a
@@ -34,6 +40,17 @@ pub struct Call {
     is_answered: bool,
     is_suspect: bool,
     cancellation: CancellationToken,
+}
+
+/// What decides how a call's result is treated.
+#[derive(Clone, Default)]
+pub struct Subject {
+    pub tool: Option<String>,
+    pub document: Option<Document>,
+    /// Whether its client shows MCP Apps.
+    pub shows_apps: bool,
+    /// Those that it may change.
+    pub copies: Vec<Arc<Copy>>,
 }
 
 /// Why we answer in the server's place.
@@ -48,7 +65,7 @@ pub enum Fault {
 
 impl Calls {
     /// Notes a message from the client, and returns its key if it is a call.
-    pub fn note(&self, message: Node) -> Option<String> {
+    pub fn note(&self, message: Node, subject: impl FnOnce() -> Subject) -> Option<String> {
         if let Some(cancelled) = cancelled_key(message) {
             self.cancellation(&cancelled).cancel();
             self.forget(&cancelled);
@@ -56,11 +73,12 @@ impl Calls {
         let key = request_key(message)?;
         let (method, is_modern) =
             (message.get("method")?.prefix(64), modern_version(message).is_some());
-        let param = |name| message.get("params").filter(|_| method == "tools/call")?.get(name);
         let call = Call {
             id: message.get("id")?.text().to_owned(),
-            tool: param("name").map(|name| name.prefix(MAX_NAME)),
-            wants_task: !is_modern && param("task").is_some(),
+            subject: subject(),
+            asker: None,
+            wants_task: !is_modern
+                && tool_call(message).is_some_and(|call| call.get("task").is_some()),
             method,
             is_modern,
             has_failed: false,
@@ -70,6 +88,37 @@ impl Calls {
         };
         lock(&self.by_key).insert(key.clone(), call);
         Some(key)
+    }
+
+    /// For a call of the relay's own. If it fails, the receiver gets nothing.
+    pub fn note_own(&self, message: Node) -> mpsc::Receiver<Bytes> {
+        let ((asker, answer), key) = (mpsc::channel(1), self.note(message, Subject::default));
+        if let Some(call) = lock(&self.by_key).get_mut(&key.unwrap_or_default()) {
+            call.asker = Some(asker);
+        }
+        answer
+    }
+
+    /// The call has been given the paths of these.
+    pub fn lend(&self, key: &str, copies: Vec<Arc<Copy>>) {
+        if let Some(call) = lock(&self.by_key).get_mut(key) {
+            call.subject.copies.extend(copies);
+        }
+    }
+
+    /// If `result` is a task, the tool's own result will come under that task's id.
+    pub fn note_task(&self, result: Node, subject: &Subject) {
+        if let Some(id) = result.get("task").unwrap_or(result).get_str("taskId") {
+            let mut tasks = lock(&self.tasks);
+            tasks.push_front((id.into_owned(), subject.clone()));
+            tasks.truncate(MAX_TASKS);
+        }
+    }
+
+    /// The subject of the task that `params` are about.
+    pub fn task(&self, params: Node) -> Option<Subject> {
+        let id = params.get_str("taskId")?;
+        lock(&self.tasks).iter().find(|(known, _)| *known == id).map(|(_, subject)| subject.clone())
     }
 
     /// Fires when the client cancels the call.
@@ -88,7 +137,7 @@ impl Calls {
         let mut calls = lock(&self.by_key);
         let call = calls.get_mut(key).filter(|call| call.is_waiting())?;
         call.has_failed = true;
-        Some(call.clone())
+        Some(Call { asker: call.asker.take(), ..call.clone() })
     }
 
     pub fn forget(&self, key: &str) {
@@ -109,10 +158,11 @@ impl Calls {
     }
 
     /// The calls that an unreadable line may have been the answer to, and how long each may still take.
-    pub fn suspect(&self) -> Vec<(String, Duration)> {
+    pub fn suspect(&self, only: Option<String>) -> Vec<(String, Duration)> {
         let mut calls = lock(&self.by_key);
-        let fresh =
-            calls.iter_mut().filter(|(_, call)| !call.is_suspect && call.method != SUBSCRIBE);
+        let named =
+            calls.iter_mut().filter(|(key, _)| only.as_ref().is_none_or(|only| only == *key));
+        let fresh = named.filter(|(_, call)| !call.is_suspect && call.method != SUBSCRIBE);
         let grace = |(key, call): (&String, &mut Call)| {
             call.is_suspect = true;
             // A server may be long in starting.
@@ -142,6 +192,16 @@ impl Calls {
             }
             changed.await;
         }
+    }
+}
+
+impl Subject {
+    /// One message answers all of `calls`, so it is treated as the most careful of them needs.
+    pub fn of_batch<'a>(calls: impl Iterator<Item = &'a Call>) -> Self {
+        calls.fold(Self::default(), |mut all, Call { subject, .. }| {
+            all.copies.extend(subject.copies.iter().cloned());
+            Self { document: all.document.or(subject.document), ..all }
+        })
     }
 }
 
@@ -201,6 +261,17 @@ pub fn request_key(message: Node) -> Option<String> {
     message.get("method").and(message.get("id")).map(|id| key(id.text()))
 }
 
+/// The `params` of a `tools/call`.
+pub fn tool_call(message: Node) -> Option<Node> {
+    message.get("method").filter(|method| method.is("tools/call")).and(message.get("params"))
+}
+
+/// A server's question is answered by a response, or without sessions by repeating the request.
+pub fn answers_in(message: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    let repeated = message.pointer("/params/inputResponses").into_iter().flat_map(Node::entries);
+    message.get("result").into_iter().chain(repeated.map(|(_, answer)| answer))
+}
+
 pub fn cancelled_key(message: Node) -> Option<String> {
     message.get_str("method").filter(|method| method == "notifications/cancelled")?;
     Some(key(message.get("params")?.get("requestId")?.text()))
@@ -214,6 +285,6 @@ pub fn modern_version(message: Node) -> Option<String> {
 
 /// A call that stays open for as long as the client listens.
 const SUBSCRIBE: &str = "subscriptions/listen";
-const MAX_NAME: usize = 1024;
+const MAX_TASKS: usize = 1000;
 const PARSE_ERROR: i32 = -32700;
 const INTERNAL_ERROR: i32 = -32603;

@@ -1,7 +1,7 @@
 //! One message's bytes, or its outline if they cannot be kept.
 
 use bytes::Bytes;
-use memchr::{memchr2_iter, memmem};
+use memchr::{memchr, memchr2_iter, memmem};
 
 use super::Outline;
 use crate::budget::Buffer;
@@ -17,8 +17,16 @@ pub struct Broken {
     pub outline: Outline,
     /// Completes "the message …".
     pub why: String,
-    /// It was not meant as a message. Clients pass over such lines.
-    pub is_stray: bool,
+    pub doubt: Doubt,
+}
+
+/// Whether a line was meant as a message.
+pub enum Doubt {
+    None,
+    /// Other output comes first on the line. It may be a progress bar's, or a log may be quoting.
+    AfterOutput,
+    /// It was not. Clients pass over such lines.
+    Stray,
 }
 
 impl Frame {
@@ -45,7 +53,7 @@ impl Frame {
     pub fn drop_bytes(self, why: String) -> Self {
         match self {
             Self::Whole(held) => {
-                Self::Dropped(Broken { outline: Outline::of(&held), why, is_stray: false })
+                Self::Dropped(Broken { outline: Outline::of(&held), why, doubt: Doubt::None })
             }
             dropped => dropped,
         }
@@ -63,9 +71,14 @@ impl Frame {
             let cause =
                 parsed.err().map(|error| format!(" ({})", error.message)).unwrap_or_default();
             let why = format!("is not JSON-RPC{cause}: {}", excerpt(&bytes));
-            let is_message = bytes.trim_ascii_start().starts_with(b"{")
-                && memmem::find(&bytes, b"\"jsonrpc\"").is_some();
-            return Err(Broken { outline: Outline::of(&bytes), why, is_stray: !is_message });
+            let key = memmem::find(&bytes, b"\"jsonrpc\"");
+            let start = key.and_then(|_| memmem::find(&bytes, b"{\"").or(memchr(b'{', &bytes)));
+            let (doubt, start) = match start {
+                None => (Doubt::Stray, 0),
+                Some(_) if bytes.trim_ascii_start().starts_with(b"{") => (Doubt::None, 0),
+                Some(start) => (Doubt::AfterOutput, start),
+            };
+            return Err(Broken { outline: Outline::of(&bytes[start..]), why, doubt });
         };
         let start = root.text().as_ptr().addr() - bytes.as_ptr().addr();
         let range = start..start + root.text().len();

@@ -10,15 +10,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream;
-use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use reqwest::{Body, RequestBuilder};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::{self, Fault};
-use super::{Relay, ToServer, not_called, root};
+use super::{Inbox, Relay, ToServer, not_called, root};
 use crate::budget::{Claim, Holder};
-use crate::json::{Node, Object};
+use crate::json::Node;
 use crate::net::EventReader;
 use crate::observe::notice;
 use crate::sync::lock;
@@ -26,7 +26,8 @@ use answer::{Answer, EVENT_STREAM, HttpError};
 
 pub struct Endpoint {
     client: reqwest::Client,
-    url: reqwest::Url,
+    /// As the last redirect left it.
+    url: Mutex<reqwest::Url>,
     /// The operator's, from `--header`.
     headers: HeaderMap,
     /// The session id and the protocol version that `initialize` settled.
@@ -44,6 +45,7 @@ struct Session {
 
 impl Endpoint {
     pub fn new(client: reqwest::Client, url: reqwest::Url, headers: HeaderMap) -> Self {
+        let url = Mutex::new(url);
         Self { client, url, headers, session: Mutex::default(), handshake: Default::default() }
     }
 
@@ -74,8 +76,29 @@ impl Endpoint {
     }
 
     fn request(&self, method: Method, session: &HeaderMap) -> RequestBuilder {
-        let request = self.client.request(method, self.url.clone());
+        let request = self.client.request(method, lock(&self.url).clone());
         request.headers(self.headers.clone()).headers(session.clone())
+    }
+
+    /// Follows a 307 or 308 within the origin. Another origin must not get the operator's headers.
+    async fn ask(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        inbox: &Inbox,
+    ) -> Result<Answer, HttpError> {
+        let mut redirects = 0;
+        loop {
+            let response = request().send().await?;
+            let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
+            let next = location.and_then(|to| response.url().join(to).ok()).filter(|next| {
+                matches!(response.status().as_u16(), 307 | 308)
+                    && next.origin() == response.url().origin()
+                    && redirects < MAX_REDIRECTS
+            });
+            let Some(next) = next else { return Answer::new(response, inbox).await };
+            *lock(&self.url) = next;
+            redirects += 1;
+        }
     }
 }
 
@@ -85,8 +108,9 @@ impl Session {
         if keys.is_empty() {
             return self.notify(message).await;
         }
-        let connections = self.relay.budget.memory(Holder::NONE);
-        let memory = match connections.wait(CALL_COST, Instant::now() + self.relay.timeout).await {
+        let connections = self.relay.files.budget().memory(Holder::NONE);
+        let deadline = Instant::now() + self.relay.files.config().timeout();
+        let memory = match connections.wait(CALL_COST, deadline).await {
             Ok(claim) => claim,
             Err(refusal) => return self.relay.close(&keys, &not_called(&refusal)).await,
         };
@@ -185,8 +209,9 @@ impl Session {
                     failure
                 });
             }
-            Err(failure) if failure.is_header_mismatch() => {
-                self.learn_tools(root(&message.original)).await.map_err(|_| failure)?
+            // A tool's definition says which arguments go in headers.
+            Err(failure) if failure.is_header_mismatch() && is_method(message, "tools/call") => {
+                self.relay.list_tools(root(&message.original)).await
             }
             answer => return answer,
         }
@@ -215,24 +240,6 @@ impl Session {
         Ok(())
     }
 
-    /// Lists the tools as `call`'s client would, to learn which arguments go in headers.
-    async fn learn_tools(&self, call: Node<'_>) -> Result<(), HttpError> {
-        let meta = call.get("params").and_then(|params| params.get("_meta"));
-        let (meta, mut cursor) = (Object::like(meta).without(&["progressToken"]), None);
-        for _ in 0..MAX_PAGES {
-            let params = Object::default().with("_meta", &meta).with_some("cursor", cursor);
-            let list = Object::like(call).with_str("method", "tools/list").with("params", params);
-            let answer = self.post(&list.to_string().into(), &HeaderMap::new()).await?;
-            let page = answer.result().await?;
-            self.relay.tools.learn(root(&page));
-            cursor = root(&page).get_str("nextCursor").map(String::from);
-            if cursor.is_none() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// Follows the stream on which a server sends requests and notifications of its own.
     fn listen(self, session: HeaderMap) {
         tokio::spawn(async move {
@@ -242,6 +249,8 @@ impl Session {
                     Ok(mut stream) => {
                         _ = self.relay_events(&mut stream, &mut events, || false).await
                     }
+                    // After 409, the server has yet to notice that our last stream has ended.
+                    Err(HttpError::Refused(StatusCode::CONFLICT, _)) => {}
                     Err(failure) if failure.is_transient() => {}
                     // A server need not offer one.
                     Err(_) => return,
@@ -269,16 +278,17 @@ impl Session {
     }
 
     async fn post(&self, message: &ToServer, session: &HeaderMap) -> Result<Answer, HttpError> {
-        let pieces = message.pieces.clone().into_iter().map(Ok::<_, Infallible>);
-        let request = self
-            .endpoint
-            .request(Method::POST, session)
-            .header(ACCEPT, "application/json, text/event-stream")
-            .header(CONTENT_TYPE, "application/json")
-            .header(CONTENT_LENGTH, message.pieces.iter().map(Bytes::len).sum::<usize>())
-            .headers(routing::headers(root(&message.original), &self.relay.tools))
-            .body(Body::wrap_stream(stream::iter(pieces)));
-        Answer::to(request, &self.relay.from_server).await
+        let request = || {
+            let pieces = message.pieces.clone().into_iter().map(Ok::<_, Infallible>);
+            self.endpoint
+                .request(Method::POST, session)
+                .header(ACCEPT, "application/json, text/event-stream")
+                .header(CONTENT_TYPE, "application/json")
+                .header(CONTENT_LENGTH, message.pieces.iter().map(Bytes::len).sum::<usize>())
+                .headers(routing::headers(root(&message.original), &self.relay.tools))
+                .body(Body::wrap_stream(stream::iter(pieces)))
+        };
+        self.endpoint.ask(request, &self.relay.from_server).await
     }
 
     /// Opens the server's own stream, or takes up a broken one where `events` left it.
@@ -288,11 +298,12 @@ impl Session {
         session: &HeaderMap,
     ) -> Result<Answer, HttpError> {
         events.restart();
-        let mut request = self.endpoint.request(Method::GET, session).header(ACCEPT, EVENT_STREAM);
-        if let Some(id) = &events.last_id {
-            request = request.header("last-event-id", &id[..]);
-        }
-        let answer = Answer::to(request, &self.relay.from_server).await?;
+        let last_id = events.last_id.as_ref();
+        let request = || {
+            let request = self.endpoint.request(Method::GET, session).header(ACCEPT, EVENT_STREAM);
+            last_id.iter().fold(request, |request, id| request.header("last-event-id", &id[..]))
+        };
+        let answer = self.endpoint.ask(request, &self.relay.from_server).await?;
         if answer.is_stream() { Ok(answer) } else { Err(HttpError::Unanswered) }
     }
 }
@@ -321,4 +332,4 @@ const RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 const MAX_RESUMPTIONS: usize = 1000;
 const MAX_TRIES: usize = 3;
-const MAX_PAGES: usize = 100;
+const MAX_REDIRECTS: usize = 5;

@@ -1,46 +1,11 @@
-//! What the relay needs from tools' schemas.
+//! What the relay reads in a tool's schemas.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::collections::VecDeque;
 
 use crate::json::{Node, Step};
-use crate::sync::lock;
 
-/// Each tool, as the client's `tools/list` calls showed it.
-#[derive(Default)]
-pub struct ToolSchemas(Mutex<HashMap<String, Tool>>);
-
-struct Tool {
-    input_schema: Arc<str>,
-    constrains_output: bool,
-}
-
-impl ToolSchemas {
-    pub fn learn(&self, result: Node) {
-        let tools = result.get("tools").into_iter().flat_map(Node::items);
-        let schemas = tools.filter_map(|tool| {
-            let input_schema = tool.get("inputSchema")?.text().into();
-            let constrains_output = tool.get("outputSchema").is_some_and(constrains_strings);
-            Some((tool.get_str("name")?.into_owned(), Tool { input_schema, constrains_output }))
-        });
-        lock(&self.0).extend(schemas);
-    }
-
-    pub fn schema(&self, tool: &str) -> Option<Arc<str>> {
-        lock(&self.0).get(tool).map(|tool| tool.input_schema.clone())
-    }
-
-    /// Whether a shortened string could break the `outputSchema` of `tool`, or else of any tool.
-    pub fn constrains_output(&self, tool: Option<&str>) -> bool {
-        let tools = lock(&self.0);
-        match tool {
-            Some(name) => tools.get(name).is_some_and(|tool| tool.constrains_output),
-            None => tools.values().any(|tool| tool.constrains_output),
-        }
-    }
-}
-
-fn constrains_strings(schema: Node) -> bool {
+/// Whether a shortened string could break it.
+pub fn constrains_strings(schema: Node) -> bool {
     let mut is_constrained = false;
     schema.walk(&mut |path, value| {
         let is_keyword =
@@ -50,10 +15,10 @@ fn constrains_strings(schema: Node) -> bool {
     is_constrained
 }
 
-/// Whether the schema says that the argument at `path` is a URL.
-pub fn wants_uri(root: Node, path: &[Step]) -> bool {
+/// The schemas that describe the argument at `path`, or the list that it is in.
+pub fn at<'a>(root: Node<'a>, path: &[Step]) -> Vec<Node<'a>> {
     // References may form a cycle, so the search has a budget, and goes breadth first.
-    let mut open = VecDeque::from([(root, path)]);
+    let (mut open, mut found) = (VecDeque::from([(root, path)]), Vec::new());
     for _ in 0..MAX_VISITS {
         let Some((schema, path)) = open.pop_front() else { break };
         let alternatives = ["anyOf", "oneOf", "allOf"]
@@ -61,8 +26,8 @@ pub fn wants_uri(root: Node, path: &[Step]) -> bool {
             .filter_map(|key| schema.get(key))
             .flat_map(Node::items);
         open.extend(alternatives.chain(referenced(root, schema)).map(|schema| (schema, path)));
+        found.extend(path.iter().all(|step| matches!(step, Step::Item)).then_some(schema));
         let inner = match path.first() {
-            None if is_uri(schema) => return true,
             None => None,
             Some(Step::Item) => schema.get("items"),
             Some(Step::Key(key)) => {
@@ -73,13 +38,7 @@ pub fn wants_uri(root: Node, path: &[Step]) -> bool {
         };
         open.extend(inner.map(|inner| (inner, &path[1..])));
     }
-    false
-}
-
-/// `x-mcp-file` is the mark of the proposal for file transfer, which sends a data URL.
-fn is_uri(schema: Node) -> bool {
-    let format = schema.get_str("format").unwrap_or_default();
-    matches!(&*format, "uri" | "uri-reference" | "url") || schema.get("x-mcp-file").is_some()
+    found
 }
 
 fn referenced<'a>(root: Node<'a>, schema: Node) -> Option<Node<'a>> {

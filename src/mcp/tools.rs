@@ -1,7 +1,6 @@
 //! An MCP server whose tools let a model fetch, read and save files.
 
 mod fetch;
-mod folders;
 mod list;
 mod read;
 mod save;
@@ -20,16 +19,16 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Folders;
 use crate::config::Config;
 use crate::files::download::Fetcher;
 use crate::files::store::FileId;
 use crate::files::{FileStream, StoreClient};
-use crate::mcp::handles::{WholeReference, about_handle, caption, unknown_handle};
+use crate::mcp::handles::{about_handle, alone_in, caption, unknown_handle};
 use crate::observe::Observer;
 use crate::policy::MediaType;
 use crate::refusal::{Code, Refusal};
 use fetch::Pages;
-pub use folders::Folders;
 pub use worker::{WORKER_COMMAND, work};
 
 pub struct Toolbox {
@@ -155,9 +154,7 @@ fn wrong(message: impl Into<String>, hint: impl Into<String>) -> Refusal {
 }
 
 fn id_of(handle: &str) -> Result<FileId, Refusal> {
-    WholeReference::parse(handle)
-        .and_then(|whole| FileId::from_handle(whole.handle))
-        .ok_or_else(|| unknown_handle(handle))
+    alone_in(handle).ok_or_else(|| unknown_handle(handle))
 }
 
 /// As the relay gives one.

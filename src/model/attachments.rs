@@ -7,7 +7,7 @@ use super::places::Form;
 use super::reader::Found;
 use crate::config::Deliver;
 use crate::files::download::FetchRequest;
-use crate::files::store::{FileId, Record, not_found};
+use crate::files::store::{FileId, Record, Sighting, not_found};
 use crate::files::{Allowance, Caller, Checks, Files, Verified};
 use crate::json::{DataUrl, DataUrlHeader, Node};
 use crate::policy::{Action, Decision, Expectation, Mode, Origin, Permit, Purpose, Target};
@@ -45,10 +45,8 @@ impl Attachments<'_> {
         let start = found.value.prefix(MAX_HANDLE_URL);
         let header = DataUrlHeader::parse_base64(&start).map_or(0, |header| header.text.len());
         let is_text = found.holder.value.get("type").is_some_and(|kind| kind.is("text"));
-        if FileId::resembles_handle(&start[header..]) && !is_text {
-            return FileId::from_handle(&start[header..])
-                .map(Reference::Handle)
-                .ok_or_else(not_found);
+        if let Some(handle) = Sighting::alone(&start[header..]).filter(|_| !is_text) {
+            return handle.id.map(Reference::Handle).ok_or_else(not_found);
         }
         if found.form == Form::Base64 || DataUrl::is_scheme_of(found.value) {
             return Ok(Reference::None);

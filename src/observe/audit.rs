@@ -71,6 +71,10 @@ impl Audit {
         Self::with_id(self.0.observer.clone(), self.0.id.clone(), method, fields)
     }
 
+    pub fn observer(&self) -> &Arc<Observer> {
+        &self.0.observer
+    }
+
     fn with_id(observer: Arc<Observer>, id: String, method: Method, fields: Fields) -> Self {
         Self(Arc::new(Entry {
             observer,

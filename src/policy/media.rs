@@ -65,13 +65,18 @@ impl MediaType {
 
     /// For a file of this type that has no name.
     pub fn filename(&self) -> String {
-        match self.as_str().split_once('/') {
-            Some(("text", "plain")) => "file.txt".to_owned(),
-            Some((_, subtype)) if subtype.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
-                format!("file.{subtype}")
-            }
-            _ => "file".to_owned(),
-        }
+        let extension = match self.as_str() {
+            formats::GENERIC => None,
+            // The table's first choice is `mpga`, which few programs know.
+            formats::MP3 => Some("mp3"),
+            name => mime2ext::mime2ext(name),
+        };
+        extension.map_or("file".to_owned(), |extension| format!("file.{extension}"))
+    }
+
+    /// A picture that every model's API takes. Any other would fail the whole conversation.
+    pub fn is_visible(&self) -> bool {
+        ["image/png", "image/jpeg", "image/gif", "image/webp"].contains(&self.as_str())
     }
 
     /// A PDF, a raster picture, audio or video: what a model is given as bytes.

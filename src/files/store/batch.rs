@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Record, Spelling, Store, StoreOptions, detach};
+use super::{Record, Store, StoreOptions, detach};
 use crate::files::Verified;
 use crate::refusal::Refusal;
 use crate::sync::lock;
@@ -19,21 +19,11 @@ impl Batch {
     }
 
     pub async fn put(&self, file: Verified, filename: Option<String>) -> Result<Record, Refusal> {
-        self.put_with_spelling(file, filename, None).await
-    }
-
-    /// `spelling` is for a file that a handle is to replace.
-    pub async fn put_with_spelling(
-        &self,
-        file: Verified,
-        filename: Option<String>,
-        spelling: Option<Spelling>,
-    ) -> Result<Record, Refusal> {
         // The write goes on if our caller hangs up. Its file belongs to a batch of its own until we
         // take it over, so that dropping the unclaimed result deletes the file.
         let one = Self::new(&self.store, self.options.clone());
         let write = async move {
-            let record = one.store.put(file, filename, spelling, &one.options).await?;
+            let record = one.store.put(file, filename, &one.options).await?;
             lock(&one.stored).push(record.clone());
             Ok((record, one))
         };

@@ -6,7 +6,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-/// 25 random characters of lower-case base32: 125 bits, and safe in any path or URL.
+use crate::policy::Digest;
+
+/// 25 characters of lower-case base32, which are safe in any path or URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct FileId([u8; 25]);
@@ -15,21 +17,24 @@ impl FileId {
     /// An id that no file has.
     pub const NONE: Self = Self([b'-'; 25]);
 
-    pub const HANDLE_START: &str = "ZmlsZT";
     pub const HANDLE_LEN: usize = 40;
-    const BYTES_START: &str = "file:";
+    pub(super) const BYTES_START: &str = "file:";
 
     pub fn random() -> Self {
-        Self::from_entropy(&rand::random::<[u8; 32]>())
+        Self::from_entropy(&rand::random::<[u8; 32]>()).with_checksum()
     }
 
-    /// For a file that was taken from inside a text. The id starts with a mark, so that after the
-    /// file has expired, its handle in a text is still refused and not taken for a mere mention.
-    /// That leaves 110 random bits.
-    pub(super) fn random_embedded() -> Self {
-        let mut id = Self::random();
-        id.0[..EMBEDDED.len()].copy_from_slice(EMBEDDED);
-        id
+    /// Its last four characters follow from the others, which leaves 105 random bits.
+    pub(super) fn with_checksum(mut self) -> Self {
+        let (body, checksum) = self.0.split_at_mut(21);
+        checksum.copy_from_slice(&Self::from_entropy(Digest::of(body).as_bytes()).0[..4]);
+        self
+    }
+
+    /// If so, its handle is not mistyped, and its file was not taken from the middle of prose. So
+    /// prose that holds the handle only mentions it, even once the file has expired.
+    pub fn has_checksum(self) -> bool {
+        self == self.with_checksum()
     }
 
     /// From a digest.
@@ -70,23 +75,9 @@ impl FileId {
         let after = |at: usize| text[at + Self::BYTES_START.len()..].first_chunk().copied();
         starts.filter_map(after).filter(|id| is_base32(id)).map(Self)
     }
-
-    /// Whether `text` is a handle, or what is left of one that a model has mangled.
-    pub fn resembles_handle(text: &str) -> bool {
-        let start =
-            text.get(..28).filter(|_| text.len() <= 48 && text.starts_with(Self::HANDLE_START));
-        let decoded = start.and_then(|start| STANDARD.decode(start).ok());
-        decoded.is_some_and(|bytes| bytes.strip_prefix(b"file:").is_some_and(is_base32))
-    }
-
-    /// Whether such a text may be for a file that was taken from inside a text.
-    pub fn resembles_embedded(text: &str) -> bool {
-        let start = text.get(..12).and_then(|start| STANDARD.decode(start).ok());
-        start.is_some_and(|start| start.starts_with(&[b"file:", EMBEDDED].concat()))
-    }
 }
 
-fn is_base32(bytes: &[u8]) -> bool {
+pub(super) fn is_base32(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| ALPHABET.contains(byte))
 }
 
@@ -111,4 +102,3 @@ impl TryFrom<String> for FileId {
 }
 
 const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
-const EMBEDDED: &[u8] = b"emb";

@@ -137,7 +137,7 @@ impl Links {
     }
 }
 
-fn bases(config: &Config) -> impl Iterator<Item = Target> {
+pub(super) fn bases(config: &Config) -> impl Iterator<Item = Target> {
     config.links.base_url.clone().into_iter().chain(config.relay_url())
 }
 

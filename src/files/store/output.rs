@@ -1,7 +1,7 @@
 //! Text with files inside it as base64, which are read only as the text is sent.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -39,6 +39,8 @@ enum Source {
     /// From an offset on.
     Held(Box<Held>, u64),
     Short(Bytes),
+    /// With its size. The lock is never taken: it lets the output be shared between threads.
+    Stream(Mutex<Blocks>, u64),
 }
 
 impl Output {
@@ -218,6 +220,10 @@ impl Inline {
         Self { source: Source::Short(bytes.into()), is_twice }
     }
 
+    pub fn streamed(bytes: Blocks, size: u64) -> Self {
+        Self { source: Source::Stream(bytes.into(), size), is_twice: false }
+    }
+
     /// What follows the first `sent` bytes.
     pub fn rest(bytes: Held, sent: u64) -> Self {
         Self { source: Source::Held(bytes.into(), sent), is_twice: false }
@@ -228,6 +234,7 @@ impl Inline {
             Source::Stored(record) => record.size,
             Source::Held(bytes, start) => bytes.len().saturating_sub(*start),
             Source::Short(bytes) => bytes.len() as u64,
+            Source::Stream(_, size) => *size,
         }
     }
 
@@ -241,6 +248,7 @@ impl Inline {
             Source::Stored(record) => store.read(&record, 0..size).await?,
             Source::Held(bytes, start) => bytes.into_blocks_from(start),
             Source::Short(bytes) => stream::iter([Ok(bytes)]).boxed(),
+            Source::Stream(bytes, _) => bytes.into_inner().unwrap_or_else(PoisonError::into_inner),
         };
         Ok(bytes.map_ok(encode).boxed())
     }

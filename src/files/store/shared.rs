@@ -8,15 +8,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{FileId, Record, Signer, Store, StoreOptions, detach};
+use super::{FileId, Record, Signer, Spelling, Store, StoreOptions, detach};
 use crate::files::Verified;
 use crate::json::to_json;
+use crate::policy::Digest;
 use crate::refusal::{Code, Refusal};
 
 pub struct SharedFile {
     /// The id for the current period of half a retention, and for the one before.
     ids: [FileId; 2],
     options: StoreOptions,
+    spelling: Option<Spelling>,
 }
 
 impl SharedFile {
@@ -26,9 +28,21 @@ impl SharedFile {
         let now = Timestamp::now().as_duration().unsigned_abs().as_millis() / half;
         let id = |period: u128| {
             let signed = to_json(&("shared", &options.owner, half as u64, period as u64, identity));
-            FileId::from_entropy(&signer.sign(&signed))
+            FileId::from_entropy(&signer.sign(&signed)).with_checksum()
         };
-        Self { ids: [id(now), id(now.saturating_sub(1))], options: options.clone() }
+        Self { ids: [id(now), id(now.saturating_sub(1))], options: options.clone(), spelling: None }
+    }
+
+    /// For a file that a handle is to replace.
+    pub fn spelled(self, spelling: Spelling) -> Self {
+        Self { spelling: Some(spelling), ..self }
+    }
+
+    /// For a file that was taken from the middle of prose. See [`FileId::has_checksum`].
+    pub fn without_checksum(self) -> Self {
+        let spoil =
+            |id: FileId| FileId::from_entropy(Digest::of(id.handle().as_bytes()).as_bytes());
+        Self { ids: self.ids.map(spoil), ..self }
     }
 }
 
@@ -48,7 +62,7 @@ impl Store {
         Ok(None)
     }
 
-    /// Stores the file unless it is there already. It is never taken back, since another caller may
+    /// Stores the file, or renews it if it is there already. It is never taken back, since another caller may
     /// have been given it meanwhile.
     pub async fn put_shared(
         self: &Arc<Self>,
@@ -56,11 +70,13 @@ impl Store {
         file: Verified,
         filename: Option<String>,
     ) -> Result<Record, Refusal> {
-        if let Some(record) = self.find_shared(shared).await? {
+        if let Some(mut record) = self.find_shared(shared).await? {
+            self.renew_for(shared.options.retention, &mut record).await?;
             return Ok(record);
         }
+        let record = Record::new(shared.ids[0], file.facts(), filename, &shared.options);
         let (store, record) =
-            (self.clone(), Record::new(shared.ids[0], file.facts(), filename, &shared.options));
+            (self.clone(), Record { spelling: shared.spelling.clone(), ..record });
         detach(async move {
             match store.write(&record, file).await? {
                 true => Ok(record),

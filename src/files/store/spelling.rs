@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::FileId;
+use super::{FileId, Surroundings};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase", tag = "form")]
 pub enum Spelling {
     Base64 {
@@ -13,6 +13,9 @@ pub enum Spelling {
         is_recognised: bool,
         /// A second stored file with the exact characters. `None` if they were standard base64.
         original: Option<FileId>,
+        /// Each place inside a text where it stood. `None` in a record that does not say.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        places: Option<Vec<Surroundings>>,
     },
     /// A long text, of which so many bytes at the start and the end were left in the message.
     Text { head: usize, tail: usize },
@@ -28,22 +31,13 @@ pub enum Position {
         depth: u32,
     },
     DataUrl,
-    /// In the note that stands for the middle of a long text, inside so many JSON strings.
-    Gap {
-        depth: u32,
-    },
     Elsewhere,
 }
 
 impl Spelling {
-    /// Whether it was taken from inside a longer string.
-    pub fn is_embedded(self) -> bool {
-        matches!(self, Self::Base64 { position, .. } if position != Position::Whole)
-    }
-
-    pub fn original(self) -> Option<FileId> {
+    pub fn original(&self) -> Option<FileId> {
         match self {
-            Self::Base64 { original, .. } => original,
+            Self::Base64 { original, .. } => *original,
             Self::Text { .. } => None,
         }
     }

@@ -73,7 +73,7 @@ impl Fixture {
     }
 
     pub async fn put_through(&self, store: &Store, content: &[u8]) -> Result<Record, Code> {
-        let stored = store.put(self.file(content).await, None, None, &self.options()).await;
+        let stored = store.put(self.file(content).await, None, &self.options()).await;
         stored.map_err(|refusal| refusal.code)
     }
 

@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
+use percent_encoding::percent_decode_str;
+
+use super::note;
 use crate::json::{DataUrlHeader, Edit, Node, Object, Step, quote};
+use crate::net::base_name;
 use crate::policy::{Label, MediaType};
 
 pub struct Typed<'a> {
     pub string: Node<'a>,
     pub label: Option<Label>,
+    pub filename: Option<String>,
     pub block: Option<Block>,
 }
 
@@ -58,13 +63,21 @@ impl<'a> Typed<'a> {
             family,
             holder: holder.range_in(root),
         });
-        Some(Self { string, label, block })
+        Some(Self { string, label, filename: filename_in(holder), block })
     }
 }
 
 impl Block {
     pub fn can_show(&self, media_type: &MediaType) -> bool {
         self.family.is_some_and(|family| media_type.as_str().starts_with(family))
+    }
+
+    pub fn is_image(&self) -> bool {
+        self.family == Some("image/")
+    }
+
+    pub fn has_caption(&self, is_shown: bool) -> bool {
+        self.placement == Placement::List || (is_shown && self.placement == Placement::Resource)
     }
 
     /// The edit that replaces the block by text. `None` if the block stays, with the handle in
@@ -106,9 +119,7 @@ impl Block {
             }
             Placement::Single => None,
             Placement::Resource => {
-                let entry = Object::default().with_some("uri", holder.get_str("uri"));
-                let entry = entry.with_str("mimeType", "text/plain");
-                Some(format!(",{}", entry.with_str("text", format!("{handle}\n{caption}"))))
+                Some(format!(",{}", note::resource(holder, &format!("{handle}\n{caption}"))))
             }
         };
         label.into_iter().chain(more.map(|more| (self.range.end..self.range.end, more))).collect()
@@ -123,6 +134,18 @@ impl Block {
         let block = text_block(&format!("{caption}{source}"));
         annotations.into_iter().fold(block, |block, value| block.with("annotations", value.text()))
     }
+}
+
+/// What an object calls the file that it holds.
+pub fn filename_in(object: Node) -> Option<String> {
+    let named = |key| object.get(key).map(|name| name.prefix(MAX_NAME));
+    let in_uri = || {
+        let uri = named("uri").filter(|uri| DataUrlHeader::parse(uri).is_none())?;
+        let path = uri.split(['?', '#']).next()?.split_once("://")?.1.split_once('/')?.1;
+        Some(percent_decode_str(path).decode_utf8_lossy().into_owned())
+    };
+    let name = ["filename", "fileName", "file_name", "name"].into_iter().find_map(named);
+    base_name(&name.or_else(in_uri)?).map(str::to_owned)
 }
 
 fn label_of(holder: Node) -> Option<Label> {

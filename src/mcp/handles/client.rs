@@ -5,9 +5,9 @@ use http::{Method, Uri};
 use tokio::time::Instant;
 use url::form_urlencoded::Serializer;
 
-use super::{Reference, Scan, Search, StowOptions, Swapped, expand, stow};
+use super::{Recipient, Scan, Search, StowOptions, Swapped, expand, stow};
 use crate::budget::{Holder, Meter};
-use crate::files::{Caller, Files, Remote, StoreClient};
+use crate::files::{Files, Remote, StoreClient};
 use crate::json::Node;
 use crate::policy::{Size, Target, TypeSet};
 use crate::refusal::Refusal;
@@ -23,8 +23,8 @@ pub async fn stow_in(
 ) -> Result<Vec<Bytes>, Refusal> {
     match store {
         StoreClient::Local(local) => {
-            let (files, caller) = (&local.files, local.caller());
-            finish(files, &caller, STOW_ROUTE, stow(files, &caller, message, options).await?).await
+            let stowed = stow(&local.files, &local.caller(), message, options).await?;
+            finish(&local.files, store, STOW_ROUTE, stowed).await
         }
         StoreClient::Daemon(daemon) => Ok(vec![stow_at(daemon, message, options).await?]),
     }
@@ -32,25 +32,25 @@ pub async fn stow_in(
 
 /// The arguments in pieces, with files in place of their handles. They are whole before any piece
 /// is sent on, since half a line cannot be taken back.
-pub async fn expand_in(store: &StoreClient, arguments: Bytes) -> Result<Vec<Bytes>, Refusal> {
-    match store {
-        StoreClient::Local(local) => {
-            let (files, caller) = (&local.files, local.caller());
-            finish(files, &caller, EXPAND_ROUTE, expand(files, &caller, arguments).await?).await
-        }
-        StoreClient::Daemon(daemon) => Ok(vec![expand_at(daemon, arguments).await?]),
-    }
+pub async fn expand_in(
+    files: &Files,
+    store: &StoreClient,
+    arguments: &Bytes,
+    recipient: &dyn Recipient,
+) -> Result<Vec<Bytes>, Refusal> {
+    finish(files, store, EXPAND_ROUTE, expand(files, store, arguments, recipient).await?).await
 }
 
-/// Writes the audit lines that a daemon would have written for `route`, and loads the document.
+/// Loads the document. With no daemon, it writes the audit lines that one would have for `route`.
 async fn finish(
     files: &Files,
-    caller: &Caller,
+    store: &StoreClient,
     route: &'static str,
     (output, records): Swapped,
 ) -> Result<Vec<Bytes>, Refusal> {
     let target = Target::within(files.config().listen.url(), &Uri::from_static(route))?;
-    for record in records {
+    let caller = if let StoreClient::Local(local) = store { Some(local.caller()) } else { None };
+    for (caller, record) in caller.iter().cycle().zip(records) {
         let audit = caller.audit.part(Method::POST);
         audit.route(&target);
         audit.client(caller.client());
@@ -64,8 +64,8 @@ async fn finish(
 async fn stow_at(daemon: &Remote, message: Bytes, options: StowOptions) -> Result<Bytes, Refusal> {
     // A message with nothing to store skips the call. The daemon's settings are not known here,
     // so this looks for anything that any settings would store.
-    let search =
-        Search { min_size: Size(1), max_text: Some(Size(0)), ..options.search(&daemon.config) };
+    let search = options.search(&daemon.config);
+    let search = Search { min_size: Size(1), max_text: Some(Size(0)), document: None, ..search };
     let (json, mut meter) = (message.clone(), Meter::new(&daemon.config, &daemon.budget));
     let scan = async move { Scan::new(Node::parse(&json)?, search, &mut meter) };
     let scan = daemon.budget.pool.offload_if_large(message.len(), scan).await.ok();
@@ -75,9 +75,11 @@ async fn stow_at(daemon: &Remote, message: Bytes, options: StowOptions) -> Resul
     let shown =
         options.show.iter().flat_map(TypeSet::iter).map(|shown| ("show", shown.to_string()));
     let max_text = options.max_text.map(|size| ("maxText", size.0.to_string()));
-    let keep_structured = options.keep_structured.then(|| ("keepStructured", "true".to_owned()));
+    let document = options.document.map(|document| ("document", document.name()));
     let query = Serializer::new(String::new())
-        .extend_pairs(shown.chain(max_text).chain(keep_structured))
+        .extend_pairs(shown.chain(max_text).chain(document))
+        .append_pair("keepStructured", &options.keep_structured.to_string())
+        .append_pair("forApp", &options.is_for_app.to_string())
         .finish();
     match daemon.rewrite(STOW_ROUTE, &query, message.clone()).await {
         // If the daemon is down, a message that has only text, with or without files inside it,
@@ -86,14 +88,5 @@ async fn stow_at(daemon: &Remote, message: Bytes, options: StowOptions) -> Resul
             Ok(message)
         }
         stowed => stowed,
-    }
-}
-
-async fn expand_at(daemon: &Remote, arguments: Bytes) -> Result<Bytes, Refusal> {
-    let (json, mut meter) = (arguments.clone(), Meter::new(&daemon.config, &daemon.budget));
-    let references = async move { Reference::all_in(Node::parse(&json)?, &mut meter) };
-    match daemon.budget.pool.offload_if_large(arguments.len(), references).await {
-        Ok(references) if references.is_empty() => Ok(arguments),
-        _ => daemon.rewrite(EXPAND_ROUTE, "", arguments).await,
     }
 }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::block::{Block, Typed};
+use super::block::{Block, Typed, filename_in};
 use super::likeness::{self, Likeness};
 use super::nested::range_mapper;
 use super::position::position_of;
-use super::{SHORTEST_LIMIT, WholeReference, Written, inside};
+use super::{Document, SHORTEST_LIMIT, Written, alone_in, inside};
 use crate::budget::Meter;
-use crate::files::store::Position;
+use crate::files::store::{Position, Surroundings};
 use crate::json::{DataUrlHeader, Node, Step, unescaped};
 use crate::policy::{Label, Size, has_signature};
 use crate::refusal::{Code, Refusal};
@@ -27,6 +27,9 @@ pub struct Search {
     pub shortens_structured: bool,
     /// Whether to pass over what is for the client, and not for the model.
     pub spares_client_data: bool,
+    /// Whether `structuredContent` is such data.
+    pub is_for_app: bool,
+    pub document: Option<Document>,
 }
 
 pub struct Scan {
@@ -40,7 +43,10 @@ pub struct Place {
     /// Of the base64 alone, as the document writes it.
     pub range: Range<usize>,
     pub position: Position,
+    /// `None` for a whole string.
+    pub surroundings: Option<Surroundings>,
     pub label: Label,
+    pub filename: Option<String>,
     pub is_recognised: bool,
     /// It is inside a longer text. If it cannot be stored, it may be left there so that the call
     /// does not fail.
@@ -67,6 +73,8 @@ impl Search {
             max_text: None,
             shortens_structured: false,
             spares_client_data: false,
+            is_for_app: false,
+            document: None,
         }
     }
 }
@@ -95,7 +103,9 @@ impl Place {
         Self {
             range,
             position: Position::Whole,
+            surroundings: None,
             label,
+            filename: None,
             is_recognised,
             is_in_text: false,
             block: None,
@@ -118,8 +128,13 @@ impl Finder<'_> {
     fn scan(&mut self, root: Node, nesting: usize) -> Result<Vec<Place>, Refusal> {
         let (mut places, apps) = self.typed(root, nesting > 0)?;
         let typed: HashSet<usize> = places.iter().map(|place| place.range.end).collect();
+        // The last file that was a member's whole value, and the depth of its object.
+        let mut member: Option<(usize, usize)> = None;
         root.try_walk(&mut |path, node| {
             self.meter.consume(node.text().len())?;
+            if let Some((index, _)) = member.take_if(|(_, depth)| *depth == path.len()) {
+                places[index].filename = filename_in(node);
+            }
             if node.content().len() <= SHORTEST
                 || typed.contains(&node.content_in(root).end)
                 || is_within(&apps, node.range_in(root).start)
@@ -128,7 +143,13 @@ impl Finder<'_> {
                 return Ok(());
             }
             let found = match self.whole(node, root, path) {
-                Some(place) => Vec::from_iter(self.admit(place)?),
+                Some(place) => {
+                    let admitted = self.admit(place)?;
+                    if let (Some(_), [parent @ .., Step::Key(_)]) = (&admitted, path) {
+                        member = Some((places.len(), parent.len()));
+                    }
+                    Vec::from_iter(admitted)
+                }
                 None => self.inside(node, root, nesting)?,
             };
             if nesting == 0 && self.is_too_long(node, path, &found) {
@@ -223,7 +244,12 @@ impl Finder<'_> {
             (Some(_), Some(_)) => Position::DataUrl,
             (Some(_), None) => Position::Elsewhere,
         };
-        Some(Place { position, ..Place::new(range, likeness, stated.unwrap_or(Label::NONE)) })
+        let header: String =
+            unescaped(&root.text()[string.content_in(root).start..range.start]).collect();
+        let surroundings =
+            last_break.map(|_| Surroundings::of(header.len()..header.len(), &header));
+        let place = Place::new(range, likeness, stated.unwrap_or(Label::NONE));
+        Some(Place { position, surroundings, ..place })
     }
 
     /// The files in a string's text, which may be JSON itself. Reading it means copying it.
@@ -231,10 +257,14 @@ impl Finder<'_> {
         let written = string.content();
         let may_be_json =
             nesting < MAX_NESTING && string.prefix(HEADER).trim_start().starts_with(['{', '[']);
-        if !may_be_json
-            && (Size(written.len() as u64) < self.search.min_size
-                || !inside::may_hold_file(written))
-        {
+        let document = self.search.document;
+        let may_hold_file =
+            || Size(written.len() as u64) >= self.search.min_size && inside::may_hold_file(written);
+        let is_searched = match document {
+            Some(_) => may_be_json && nesting == 0,
+            None => may_be_json || may_hold_file(),
+        };
+        if !is_searched {
             return Ok(Vec::new());
         }
         let copied = if written.contains('\\') { written.len() } else { 0 };
@@ -242,14 +272,26 @@ impl Finder<'_> {
         let text: Cow<str> = string.as_str().unwrap_or_default();
         let (mut places, offset) = match may_be_json.then(|| Node::parse(text.as_bytes())) {
             Some(Ok(json)) => {
-                (self.scan(json, nesting + 1)?, json.range_in(Node::trusted(&text)).start)
+                let mut places = self.scan(json, nesting + 1)?;
+                places.retain(|it| {
+                    document.is_none_or(|named| named.is_wrapper(&text, it.content(json)))
+                });
+                (places, json.range_in(Node::trusted(&text)).start)
             }
+            _ if document.is_some() => (Vec::new(), 0),
             _ => (self.in_text(&text)?, 0),
         };
+        let ranges: Vec<_> =
+            places.iter().map(|it| offset + it.range.start..offset + it.range.end).collect();
         let mut to_root = range_mapper(string, root);
-        for place in &mut places {
-            let range = offset + place.range.start..offset + place.range.end;
-            (place.position, place.range) = (position_of(range.clone(), &text), to_root(range));
+        for (nth, (place, range)) in places.iter_mut().zip(&ranges).enumerate() {
+            // The files on either side will be handles when a model sees this one.
+            let start = nth.checked_sub(1).map_or(0, |previous| ranges[previous].end);
+            let end = ranges.get(nth + 1).map_or(text.len(), |next| next.start);
+            let within = range.start - start..range.end - start;
+            place.surroundings = Some(Surroundings::of(within, &text[start..end]));
+            (place.position, place.range) =
+                (position_of(range.clone(), &text), to_root(range.clone()));
             place.is_in_text = true;
         }
         self.meter.free(copied);
@@ -300,12 +342,13 @@ impl Finder<'_> {
         let mut protocol = path.iter().take_while(|step| !step.is("structuredContent"));
         self.search.spares_client_data
             && (path.iter().find(|step| !is_envelope(step)).is_some_and(is_for_client)
-                || protocol.any(|step| step.is("_meta") || step.is("icons")))
+                || protocol.any(|step| step.is("_meta") || step.is("icons"))
+                || (self.search.is_for_app && is_structured(path)))
     }
 }
 
 fn typed_place(
-    Typed { string, label, block }: Typed,
+    Typed { string, label, filename, block }: Typed,
     root: Node,
     is_protocol: bool,
 ) -> Option<Place> {
@@ -318,7 +361,7 @@ fn typed_place(
         || content.blocks().next().is_some_and(|it| it.is_ok_and(|it| has_signature(&it)));
     let is_file =
         || !string.text().contains(' ') && (is_stated || is_signed()) && content.is_valid();
-    (block.is_some() || is_file()).then_some(Place { block, ..place })
+    (block.is_some() || is_file()).then_some(Place { block, filename, ..place })
 }
 
 /// Where a string's base64 would be, and the label if it is a data URL. `None` for a handle.
@@ -328,7 +371,7 @@ fn after_header(string: Node, root: Node) -> Option<(Range<usize>, Option<Label>
     let skip = header.as_ref().map_or(0, |header| header.text.len());
     let range = range_mapper(string, root)(skip..skip).start..string.content_in(root).end;
     let label = header.map(|header| Label::parse(header.stated_type()));
-    WholeReference::parse(&start).is_none().then_some((range, label))
+    alone_in(&start).is_none().then_some((range, label))
 }
 
 fn is_app(object: Node) -> bool {

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::Place;
-use super::likeness::{self, Likeness};
+use super::likeness::{self, LONGER_THAN_ANY_TOKEN, Likeness};
 use super::position::{end_of, ends_data_url_header, position_of};
-use super::written::{Written, character, is_symbol};
+use super::written::{Written, character};
 use crate::files::store::Position;
-use crate::json::DataUrlHeader;
+use crate::json::{DataUrlHeader, is_symbol};
 use crate::policy::{Label, Size};
 
 #[derive(Clone, Copy, Default)]
@@ -142,5 +142,4 @@ impl Line {
 const LONG_WORD: usize = 42;
 /// Base64 on a longer line was not wrapped.
 const WIDEST_LINE: usize = 1000;
-const LONGER_THAN_ANY_TOKEN: usize = 16 << 10;
 const HEADERS: usize = 1024;

@@ -36,6 +36,14 @@ pub fn judge(content: Written, is_stated: bool, key: &str, min_size: Size) -> Op
     (content.size() >= min_size.0.max(1) && blocks.all(|block| block.is_ok())).then_some(likeness)
 }
 
+/// Whether base64 that is only guessed to be a file could be a token after all, such as a cursor.
+/// No token is very long, or a text of several lines.
+pub fn may_be_token(content: Written) -> bool {
+    let start = content.blocks().next().and_then(Result::ok).unwrap_or_default();
+    let has_lines = is_text(&start) && start.trim_ascii().contains(&b'\n');
+    content.0.len() < LONGER_THAN_ANY_TOKEN && !has_lines
+}
+
 /// A long random token looks just like an encrypted file. Only its name tells them apart.
 fn names_token(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
@@ -85,4 +93,5 @@ fn entropy(bytes: &[u8]) -> f64 {
     shares.map(|share| -share * share.log2()).sum()
 }
 
+pub const LONGER_THAN_ANY_TOKEN: usize = 16 << 10;
 const SAMPLE: usize = 16 << 10;

@@ -1,53 +1,95 @@
-//! Finds the handles in a JSON document.
+//! Finds the handles in a JSON document, and says where each stands.
 
 use std::ops::Range;
 
-use memchr::memmem;
-
+use super::expand::unknown_handle;
 use super::nested::range_mapper;
-use super::position::position_of;
+use super::position::ends_data_url_header;
 use super::shorten::{gap_around, is_in_damaged_note};
-use super::written::is_symbol;
+use super::wanted::{self, Wanted};
 use crate::budget::Meter;
-use crate::files::store::{FileId, Position};
-use crate::json::{DataUrlHeader, Node};
+use crate::files::store::{FileId, Sighting, Surroundings};
+use crate::json::{DataUrlHeader, Node, Step};
 use crate::refusal::{Code, Refusal};
 
-/// A handle that may stand for its file. A model may have mangled it.
 pub struct Reference {
-    pub handle: String,
-    /// What the file replaces, as the document writes it.
+    pub id: FileId,
+    pub suffix: Option<Suffix>,
+    pub standing: Standing,
+    /// `None` if the string has nothing else, or only a data URL's header.
+    pub surroundings: Option<Surroundings>,
+    /// Of the handle itself, as the document writes it.
+    pub handle: Range<usize>,
+    /// With what goes when it is replaced: its suffix, the blanks around an argument, or its note.
     pub range: Range<usize>,
-    pub position: Position,
-    /// The range of the whole string, if that holds only the handle, blanks and perhaps a data
-    /// URL's header.
-    pub string: Option<Range<usize>>,
 }
 
-/// A string that holds only a handle, blanks and perhaps a data URL's header.
-pub struct WholeReference<'a> {
-    pub data_url: Option<DataUrlHeader<'a>>,
-    pub handle: &'a str,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Suffix {
+    Base64,
+    Text,
+    Path,
+    Url,
 }
 
-/// A quick look at JSON as it is written. No encoder escapes a letter.
-pub fn may_hold_handle(written: &str) -> bool {
-    memmem::find(written.as_bytes(), FileId::HANDLE_START.as_bytes()).is_some()
+/// A `depth` counts the JSON strings around it, inside the argument.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Argument(Wanted),
+    DataUrl,
+    JsonString {
+        depth: u32,
+    },
+    /// In the note that stands for the middle of a long text.
+    Gap {
+        depth: u32,
+    },
+    /// In quotes, or in a string that is a single word such as a path. A file may be meant.
+    Unclear,
+    Prose,
+}
+
+/// It also takes JSON as it is written, since no encoder escapes a letter.
+pub fn may_hold_handle(text: &str) -> bool {
+    Sighting::all_in(text).next().is_some()
+}
+
+/// The handle that is all of `text`, but for a data URL's header, a suffix and blanks.
+pub fn alone_in(text: &str) -> Option<FileId> {
+    let header = DataUrlHeader::parse_base64(Some(text).filter(|text| text.len() <= LONGEST)?);
+    let written = text[header.map_or(0, |header| header.text.len())..].trim();
+    let (handle, rest) = written.split_at_checked(FileId::HANDLE_LEN)?;
+    FileId::from_handle(handle).filter(|_| Suffix::at(rest).map_or(0, |it| it.1) == rest.len())
 }
 
 impl Reference {
-    /// In order. A handle that prose merely mentions is left out.
-    pub fn all_in(root: Node, meter: &mut Meter) -> Result<Vec<Self>, Refusal> {
-        let mut references = Vec::new();
-        root.try_walk(&mut |_, node| {
+    /// In order. `tool` is the definition of the tool whose arguments `root` is.
+    pub fn all_in(root: Node, tool: Option<Node>, meter: &mut Meter) -> Result<Vec<Self>, Refusal> {
+        let mut references: Vec<Self> = Vec::new();
+        // Each argument of which nothing is said, and the depth of its object. The walk reaches an
+        // object after its members.
+        let mut unsaid = Vec::new();
+        root.try_walk(&mut |path, node| {
+            let has_path = std::cell::LazyCell::new(|| wanted::has_path(node));
+            while let Some((index, _)) = unsaid.pop_if(|(_, depth)| *depth == path.len()) {
+                if let (true, Some(Self { standing, .. })) = (*has_path, references.get_mut(index))
+                {
+                    *standing = Standing::Argument(Wanted::UnsaidBesidePath);
+                }
+            }
             if may_hold_handle(node.content()) {
                 meter.allocate(node.text().len())?;
                 let (text, mut to_root) =
                     (node.as_str().unwrap_or_default(), range_mapper(node, root));
-                let string = WholeReference::parse(&text).map(|_| node.range_in(root));
-                for found in Self::in_text(&text, string) {
-                    let found = meter.count_edit().and(found)?;
-                    references.push(Self { range: to_root(found.range.clone()), ..found });
+                for found in Self::in_text(&text, || Wanted::at(path, tool), meter)? {
+                    if found.standing == Standing::Argument(Wanted::Unsaid) {
+                        let key = path.iter().rposition(|step| matches!(step, Step::Key(_)));
+                        unsaid.extend(key.map(|depth| (references.len(), depth)));
+                    }
+                    let before = to_root(found.range.start..found.handle.start);
+                    let after = to_root(found.handle.end..found.range.end);
+                    let (handle, range) = (before.end..after.start, before.start..after.end);
+                    references.push(Self { handle, range, ..found });
                 }
                 meter.free(node.text().len());
             }
@@ -58,49 +100,109 @@ impl Reference {
 
     fn in_text(
         text: &str,
-        string: Option<Range<usize>>,
-    ) -> impl Iterator<Item = Result<Self, Refusal>> {
-        let mut taken = 0;
-        memmem::find_iter(text.as_bytes(), FileId::HANDLE_START).filter_map(move |start| {
-            let handle = match WholeReference::parse(text).filter(|_| string.is_some()) {
-                Some(whole) => text[start..].starts_with(whole.handle).then_some(whole.handle)?,
-                None => handle_at(&text[start..])?,
-            };
-            let range = start..start + handle.len();
-            let (position, range) = match gap_around(range.clone(), text) {
-                Some(gap) => gap,
-                None if is_in_damaged_note(range.clone(), text) => {
-                    return Some(Err(damaged_note()));
+        wanted: impl Fn() -> Wanted,
+        meter: &mut Meter,
+    ) -> Result<Vec<Self>, Refusal> {
+        let (in_json, is_alone) = (alone_in_json(text, 1, meter)?, alone_in(text).is_some());
+        let mut references: Vec<Self> = Vec::new();
+        for Sighting { range: handle, id } in Sighting::all_in(text) {
+            let id = id.ok_or_else(|| unknown_handle(&text[handle.clone()]))?;
+            let suffix = Suffix::at(&text[handle.end..]);
+            let written = handle.start..handle.end + suffix.map_or(0, |(_, length)| length);
+            let before = &text[..written.start];
+            let (standing, range) = if is_alone {
+                match DataUrlHeader::parse_base64(before) {
+                    None => (Standing::Argument(wanted()), 0..text.len()),
+                    Some(header) if header.stated_type().is_empty() && suffix.is_none() => {
+                        (Standing::Argument(Wanted::Url), 0..text.len())
+                    }
+                    Some(header) => (Standing::DataUrl, header.text.len()..text.len()),
                 }
-                None => (position_of(range.clone(), text), range),
+            } else if let Some((depth, gap)) = gap_around(written.clone(), text) {
+                (Standing::Gap { depth }, gap)
+            } else if is_in_damaged_note(written.clone(), text) {
+                return Err(damaged_note());
+            } else if let Ok(at) = in_json.binary_search_by_key(&written.start, |&(at, _)| at) {
+                (Standing::JsonString { depth: in_json[at].1 }, written.clone())
+            } else {
+                (Standing::in_text(written.clone(), text), written.clone())
             };
-            let is_mentioned = position == Position::Elsewhere
-                && string.is_none()
-                && !FileId::resembles_embedded(handle);
-            if is_mentioned || range.start < taken {
-                return None;
+            let suffix = suffix.map(|(suffix, _)| suffix);
+            if standing == Standing::Prose && suffix.is_none() && id.has_checksum() {
+                continue;
             }
-            taken = range.end;
-            Some(Ok(Self { handle: handle.to_owned(), range, position, string: string.clone() }))
-        })
+            meter.count_edit()?;
+            // Two notes may share the line break between them.
+            let range =
+                range.start.max(references.last().map_or(0, |last| last.range.end))..range.end;
+            let surroundings =
+                (!is_alone || text.trim() != text).then(|| Surroundings::of(handle.clone(), text));
+            references.push(Self { id, suffix, standing, surroundings, handle, range });
+        }
+        Ok(references)
     }
 }
 
-impl<'a> WholeReference<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let data_url = (text.len() <= LONGEST).then(|| DataUrlHeader::parse_base64(text))?;
-        let handle = text[data_url.as_ref().map_or(0, |header| header.text.len())..].trim();
-        // A handle that was taken from inside a text may be followed by the rest of that text. That
-        // is not a mangled handle.
-        let has_more = handle.len() > FileId::HANDLE_LEN && FileId::resembles_embedded(handle);
-        (FileId::resembles_handle(handle) && !has_more).then_some(Self { data_url, handle })
+impl Suffix {
+    /// The one that `text` starts with, and its length.
+    fn at(text: &str) -> Option<(Self, usize)> {
+        let name = text.strip_prefix('#')?.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+        let all = [
+            ("base64", Self::Base64),
+            ("text", Self::Text),
+            ("path", Self::Path),
+            ("url", Self::Url),
+        ];
+        let (_, suffix) = all.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some((suffix, 1 + name.len()))
     }
 }
 
-/// The handle that `text` starts with, or what is left of one.
-fn handle_at(text: &str) -> Option<&str> {
-    let length = text.bytes().take(FileId::HANDLE_LEN).take_while(|&byte| is_symbol(byte)).count();
-    Some(&text[..length]).filter(|handle| FileId::resembles_handle(handle))
+impl Standing {
+    fn in_text(written: Range<usize>, text: &str) -> Self {
+        let (before, after) = (&text[..written.start], &text[written.end..]);
+        let is_quoted =
+            before.ends_with(QUOTES) && after.trim_start_matches('\\').starts_with(QUOTES);
+        // Some scripts have no blanks between their words.
+        let is_word = text.len() <= LONGEST
+            && (text.trim().bytes().all(|byte| byte.is_ascii_graphic())
+                || before.chars().chain(after.chars()).count() == 1);
+        match ends_data_url_header(before) {
+            true => Self::DataUrl,
+            false if is_quoted || is_word => Self::Unclear,
+            false => Self::Prose,
+        }
+    }
+}
+
+/// If `text` is JSON or JSON Lines: where a handle is a whole string of it, or of JSON in one of
+/// its strings, and at what depth. In order.
+fn alone_in_json(text: &str, depth: u32, meter: &mut Meter) -> Result<Vec<(usize, u32)>, Refusal> {
+    let parse = |json| {
+        Some(json)
+            .filter(|json: &&str| json.trim_start().starts_with(['{', '[']))
+            .and_then(|json| Node::parse(json.as_bytes()).ok())
+    };
+    let (whole, mut found) = (parse(text), Vec::new());
+    let lines = text.lines().take_while(|_| whole.is_none()).filter_map(parse);
+    for document in whole.into_iter().chain(lines) {
+        document.try_walk(&mut |_, string| {
+            if may_hold_handle(string.content()) {
+                meter.allocate(string.text().len())?;
+                let inner = string.as_str().unwrap_or_default();
+                let inside = match alone_in(&inner) {
+                    Some(_) => vec![(0, depth)],
+                    None if depth < MAX_DEPTH => alone_in_json(&inner, depth + 1, meter)?,
+                    None => Vec::new(),
+                };
+                let mut to_text = range_mapper(string, Node::trusted(text));
+                found.extend(inside.into_iter().map(|(at, depth)| (to_text(at..at).start, depth)));
+                meter.free(string.text().len());
+            }
+            meter.consume(string.text().len())
+        })?;
+    }
+    Ok(found)
 }
 
 fn damaged_note() -> Refusal {
@@ -110,3 +212,5 @@ fn damaged_note() -> Refusal {
 }
 
 const LONGEST: usize = 1024;
+const MAX_DEPTH: u32 = 4;
+const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];

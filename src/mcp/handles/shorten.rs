@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::position::end_of;
-use crate::files::store::{Position, Spelling};
+use crate::files::store::Spelling;
 use crate::policy::Size;
 
 /// The lowest `max_text` that takes effect, since the note that replaces a text has to be shorter
@@ -37,9 +37,10 @@ impl<'a> Shortened<'a> {
     }
 }
 
-/// The whole note, if the handle at `range` stands in one. The line breaks around it show whether
+/// The depth and range of the note, if the handle at `range` is in one.
+/// The line breaks around it show whether
 /// the text has been put into JSON since, or given other line ends.
-pub fn gap_around(range: Range<usize>, text: &str) -> Option<(Position, Range<usize>)> {
+pub fn gap_around(range: Range<usize>, text: &str) -> Option<(u32, Range<usize>)> {
     let before = text[..range.start].strip_suffix(BEFORE_HANDLE)?;
     let before = before.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(OPENING)?;
     let after = text[range.end..].strip_prefix(CLOSING)?;
@@ -52,7 +53,7 @@ pub fn gap_around(range: Range<usize>, text: &str) -> Option<(Position, Range<us
         breaks.find(|(it, _)| after.starts_with(it)).unwrap_or(("\n".into(), 0));
     let start = before.strip_suffix(&line_break).unwrap_or(before).len();
     let end = text.len() - after.strip_prefix(&line_break).unwrap_or(after).len();
-    Some((Position::Gap { depth }, start..end))
+    Some((depth, start..end))
 }
 
 /// For a handle that stands in no whole note: whether part of one is left.

@@ -6,14 +6,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::Serialize;
 
 use super::find::is_within;
-use super::{Place, Scan, Search, Shortened, Swapped, Written};
+use super::likeness::may_be_token;
+use super::{Document, Place, Scan, Search, Shortened, Swapped, Written, note};
 use crate::budget::Meter;
 use crate::config::Config;
-use crate::files::store::{Batch, Output, Position, Record, Spelling};
+use crate::files::store::{Output, Position, Record, SharedFile, Spelling, Surroundings};
 use crate::files::{Allowance, Caller, Checks, Files, Intake, Spool, Verified};
 use crate::json::{Edit, Node, quote, unescaped};
+use crate::mcp::batch;
 use crate::policy::{Digest, Expectation, Label, MediaType, Size, TypeSet};
 use crate::refusal::{Code, Refusal};
 
@@ -24,20 +27,33 @@ pub struct StowOptions {
     pub max_text: Option<Size>,
     /// Leaves the long strings in `structuredContent`, whose schema would not take shorter ones.
     pub keep_structured: bool,
+    /// Leaves all of `structuredContent`, which an MCP App reads and the model does not.
+    pub is_for_app: bool,
+    pub document: Option<Document>,
 }
 
 struct Stowing<'a> {
-    config: &'a Config,
+    files: &'a Files,
     caller: &'a Caller,
     spool: Spool,
     allowance: Allowance,
     root: Node<'a>,
-    show: &'a TypeSet,
-    batch: &'a Batch,
+    show: Option<&'a TypeSet>,
     meter: &'a mut Meter,
     /// Each with the digest of its original characters, if those were kept.
     stored: Vec<(Record, Option<Digest>)>,
     edits: Vec<Edit>,
+    /// Where each file stood, its index in `stored`, and whether it has a caption.
+    swaps: Vec<(usize, usize, bool)>,
+}
+
+/// What the copies of a file in one document say about it together.
+#[derive(Default)]
+struct Copies {
+    label: Option<Label>,
+    filename: Option<String>,
+    places: Vec<Surroundings>,
+    is_in_prose: bool,
 }
 
 impl StowOptions {
@@ -48,6 +64,8 @@ impl StowOptions {
             max_text: self.max_text.or(config.handles.max_text),
             shortens_structured: !self.keep_structured,
             spares_client_data: true,
+            is_for_app: self.is_for_app,
+            document: self.document.filter(|_| !config.handles.embedded),
         }
     }
 }
@@ -61,24 +79,23 @@ pub async fn stow(
     let (pool, size) = (&files.budget().pool, body.len());
     let (files, caller) = (files.clone(), caller.clone());
     let work = async move {
-        let (config, batch) = (files.config(), files.batch(&caller)?);
+        let config = files.config();
         let (root, mut meter, search) =
             (Node::parse(&body)?, files.meter(), options.search(config));
         let scan = Scan::new(root, search, &mut meter)?;
         let stowing = Stowing {
-            config,
+            files: &files,
             caller: &caller,
             spool: files.spool(&caller),
             allowance: Allowance::new(&config.limits),
             root,
-            show: options.show.as_ref().unwrap_or(&config.handles.show_types),
-            batch: &batch,
+            show: options.show.as_ref().or(config.handles.show_types.as_ref()),
             meter: &mut meter,
             stored: Vec::new(),
             edits: Vec::new(),
+            swaps: Vec::new(),
         };
-        let stowed = stowing.run(scan, search.max_text.unwrap_or(Size(u64::MAX))).await;
-        let (edits, records) = batch.settle(stowed).await?;
+        let (edits, records) = stowing.run(scan, search.max_text.unwrap_or(Size(u64::MAX))).await?;
         let edits = edits.into_iter().map(|(range, text)| (range, text.into())).collect();
         Ok((Output::spliced(&body.slice_ref(root.text().as_bytes()), edits, meter), records))
     };
@@ -104,24 +121,37 @@ impl Stowing<'_> {
                 self.swap_all(inside).await?;
             }
         }
+        let notes: Vec<_> = batch(self.root).filter_map(|message| self.note_for(message)).collect();
+        self.edits.extend(notes);
         Ok((self.edits, self.stored.into_iter().map(|(record, _)| record.into()).collect()))
+    }
+
+    /// Lists the message's files that no caption describes.
+    fn note_for(&self, message: Node) -> Option<Edit> {
+        let range = message.range_in(self.root);
+        let swaps = || self.swaps.iter().filter(|(at, ..)| range.contains(at));
+        let is_listed = |index: &usize| {
+            let mut copies = swaps().filter(|(_, stored, _)| stored == index).peekable();
+            copies.peek().is_some() && copies.all(|&(.., has_caption)| !has_caption)
+        };
+        let listed = (0..self.stored.len()).filter(is_listed);
+        let records: Vec<_> = listed.map(|index| &self.stored[index].0).collect();
+        records.first().and_then(|_| note::with_note(self.root, message, &note::listing(&records)))
     }
 
     async fn swap_all(&mut self, mut files: Vec<Place>) -> Result<(), Refusal> {
         // Of several copies of a file, the first is stored. Copies inside a text go first, since
-        // their record has to say where they stood.
+        // their record has to keep their very characters.
         files.sort_by_key(|place| place.position == Position::Whole);
-        let labelled = files.iter().filter(|place| !place.label.media_type.is_generic());
-        let labels: HashMap<_, _> = labelled
-            .map(|place| (fingerprint(place.content(self.root)), place.label.clone()))
-            .collect();
+        let mut copies: HashMap<_, Copies> = HashMap::new();
+        for place in &files {
+            copies.entry(fingerprint(place.content(self.root))).or_default().add(place);
+        }
         let required = files.iter().filter(|place| !place.is_in_text).count();
         for place in files {
-            let label = labels.get(&fingerprint(place.content(self.root)));
-            let label =
-                label.filter(|_| place.label.media_type.is_generic()).unwrap_or(&place.label);
+            let copies = &copies[&fingerprint(place.content(self.root))];
             let reserved = if place.is_in_text { required } else { 0 };
-            match self.swap(&place, label.clone(), reserved).await {
+            match self.swap(&place, copies, reserved).await {
                 // Invalid base64 stays as the server sent it. The client may still be able to use
                 // it.
                 Err(refusal) if refusal.code == Code::InvalidBase64 => {}
@@ -134,9 +164,15 @@ impl Stowing<'_> {
 
     /// `reserved` is how many places under `files_per_document` to keep for files that have to be
     /// stored.
-    async fn swap(&mut self, place: &Place, label: Label, reserved: usize) -> Result<(), Refusal> {
+    async fn swap(
+        &mut self,
+        place: &Place,
+        copies: &Copies,
+        reserved: usize,
+    ) -> Result<(), Refusal> {
         let (root, content) = (self.root, place.content(self.root));
-        let checks = self.checks(label);
+        let label = copies.label.as_ref().filter(|_| place.label.media_type.is_generic());
+        let checks = self.checks(label.unwrap_or(&place.label).clone());
         checks.within_limit(content.size(), true)?;
         let mut intake = Intake::new(checks, &self.spool);
         for block in content.blocks() {
@@ -145,67 +181,80 @@ impl Stowing<'_> {
         self.meter.consume(content.0.len())?;
         let file = intake.finish().await?;
         let (media_type, size) = (file.facts().content_type.media_type.clone(), file.facts().size);
-        let is_shown = self.show.contains(&media_type);
-        if !is_shown && self.config.handles.keep_types.contains(&media_type) {
+        if self.is_kept(&media_type) {
             return Ok(());
         }
-        let (handle, caption) =
-            (self.record_for(file, place, reserved).await?.id.handle(), caption(&media_type, size));
-        match &place.block {
-            Some(block) if is_shown && block.can_show(&media_type) => {
-                self.edits.extend(block.shown(root, &media_type, &handle, &caption));
-            }
-            block => {
-                let replaced =
-                    block.as_ref().and_then(|block| block.replaced(root, &handle, &caption));
+        let index = self.record_for(file, place, copies, reserved).await?;
+        let handle = self.stored[index].0.id.handle();
+        let caption = match self.swaps.iter().any(|&(.., has_caption)| has_caption) {
+            true => note::short_caption(&media_type, size),
+            false => note::caption(&media_type, size),
+        };
+        let block = place.block.as_ref();
+        let shown = block.filter(|block| match self.show {
+            Some(show) => show.contains(&media_type) && block.can_show(&media_type),
+            None => block.is_image() && media_type.is_visible(),
+        });
+        match shown {
+            Some(block) => self.edits.extend(block.shown(root, &media_type, &handle, &caption)),
+            None => {
+                let replaced = block.and_then(|block| block.replaced(root, &handle, &caption));
                 self.edits.push(replaced.unwrap_or((place.range.clone(), handle)));
             }
         }
+        let has_caption = block.is_some_and(|block| block.has_caption(shown.is_some()));
+        self.swaps.push((place.range.start, index, has_caption));
         Ok(())
     }
 
-    /// Copies of a file share a record, if each of them can be put back from it.
+    fn is_kept(&self, media_type: &MediaType) -> bool {
+        self.files.config().handles.keep_types.contains(media_type)
+            && !self.show.is_some_and(|show| show.contains(media_type))
+    }
+
+    /// Its index in `stored`. Copies of a file share a record, if each can be put back from it.
     async fn record_for(
         &mut self,
         file: Verified,
         place: &Place,
+        copies: &Copies,
         reserved: usize,
-    ) -> Result<Record, Refusal> {
-        let Place { position, is_recognised, .. } = *place;
-        let (content, sha256) = (place.content(self.root), file.facts().sha256);
+    ) -> Result<usize, Refusal> {
+        let (position, content) = (place.position, place.content(self.root));
+        let is_recognised = place.is_recognised || !may_be_token(content);
         let comes_back_standard = is_recognised && position == Position::Whole;
         let original = match comes_back_standard || content.is_standard() {
             true => None,
             false => Some(self.hold_characters(content).await?),
         };
-        let digest = original.as_ref().map(|original| original.facts().sha256);
-        let serves = |(record, stored): &&(Record, Option<Digest>)| match record.spelling {
+        let (sha256, digest) = (file.facts().sha256, original.as_ref().map(|it| it.facts().sha256));
+        let serves = |(record, stored): &(Record, Option<Digest>)| match record.spelling {
+            _ if record.sha256 != sha256 => false,
             Some(Spelling::Base64 { is_recognised: true, .. }) if comes_back_standard => true,
-            Some(
-                spelling @ Spelling::Base64 {
-                    position: from, is_recognised: was_recognised, ..
-                },
-            ) => {
-                let is_plain_token = !was_recognised && !is_recognised && !content.0.contains('\\');
-                let can_move = spelling.is_embedded() && (digest.is_none() || is_plain_token);
-                *stored == digest && (from == position || can_move)
-            }
+            Some(Spelling::Base64 { .. }) => *stored == digest,
             _ => false,
         };
-        if let Some((record, _)) =
-            self.stored.iter().filter(|(record, _)| record.sha256 == sha256).find(serves)
-        {
-            return Ok(record.clone());
+        if let Some(index) = self.stored.iter().position(serves) {
+            return Ok(index);
         }
         self.allowance.check_count(self.stored.len() + 1 + reserved)?;
+        let filename = place.filename.clone().or(copies.filename.clone());
+        // Deleting a file deletes its original too, so no other file may share that.
+        let source = (position, &copies.places, &filename, &file.facts().content_type.media_type);
         let original = match original {
             Some(original) => {
-                self.allowance.count_bytes(original.facts().size)?;
-                Some(self.meter.pause(self.batch.put(original, None)).await?.id)
+                let shared = self.shared(&original, &source).await?;
+                Some(self.put(&shared, original, None).await?.id)
             }
             None => None,
         };
-        self.store(file, Spelling::Base64 { position, is_recognised, original }, digest).await
+        let places = Some(copies.places.clone());
+        let spelling = Spelling::Base64 { position, is_recognised, original, places };
+        let shared = self.shared(&file, &(&spelling, &filename)).await?.spelled(spelling);
+        let shared = if copies.is_in_prose { shared.without_checksum() } else { shared };
+        let record = self.put(&shared, file, filename).await?;
+        self.stored.push((record, digest));
+        Ok(self.stored.len() - 1)
     }
 
     /// The characters as the model would have seen them.
@@ -226,6 +275,7 @@ impl Stowing<'_> {
         let mut intake = Intake::trusting_label(checks, &self.spool);
         intake.push_all(text.as_bytes()).await?;
         let (file, shortened) = (intake.finish().await?, Shortened::new(&text, max_text));
+        let shared = self.shared(&file, &shortened.spelling()).await?.spelled(shortened.spelling());
         let is_copy = |record: &&Record| {
             record.sha256 == file.facts().sha256 && record.spelling == Some(shortened.spelling())
         };
@@ -233,7 +283,8 @@ impl Stowing<'_> {
             Some(record) => record.id,
             None => {
                 self.allowance.check_count(self.stored.len() + 1)?;
-                self.store(file, shortened.spelling(), None).await?.id
+                let record = self.put(&shared, file, None).await?;
+                self.stored.push_mut((record, None)).0.id
             }
         };
         self.meter.free(string.len());
@@ -241,35 +292,47 @@ impl Stowing<'_> {
         Ok(())
     }
 
-    async fn store(
+    /// The same file, taken from the same kind of `source` again, gets the same handle.
+    async fn shared(
         &mut self,
+        file: &Verified,
+        source: &(impl Serialize + Sync),
+    ) -> Result<SharedFile, Refusal> {
+        let Label { media_type, charset } = &file.facts().content_type;
+        let identity = ("handle", file.facts().sha256, media_type, charset, source);
+        self.meter.pause(self.files.shared(self.caller, &identity)).await
+    }
+
+    async fn put(
+        &mut self,
+        shared: &SharedFile,
         file: Verified,
-        spelling: Spelling,
-        original: Option<Digest>,
+        filename: Option<String>,
     ) -> Result<Record, Refusal> {
         self.allowance.count_bytes(file.facts().size)?;
-        let record =
-            self.meter.pause(self.batch.put_with_spelling(file, None, Some(spelling))).await?;
-        self.stored.push((record.clone(), original));
-        Ok(record)
+        self.meter.pause(self.files.store.put_shared(shared, file, filename)).await
     }
 
     /// A tool's result is only passing through, so `types` does not apply.
     fn checks(&self, label: Label) -> Checks {
-        let rule = self.config.policy.fallback().clone();
+        let rule = self.files.config().policy.fallback().clone();
         Checks { label, applies_types: false, ..Checks::new(rule, None) }
     }
 }
 
-/// Recognises copies of a file without decoding them, so that a label on one can be used for all.
+impl Copies {
+    fn add(&mut self, place: &Place) {
+        if !place.label.media_type.is_generic() {
+            self.label = Some(place.label.clone());
+        }
+        self.filename = self.filename.take().or(place.filename.clone());
+        self.places.extend(place.surroundings.clone().filter(|it| !self.places.contains(it)));
+        self.is_in_prose |= place.position == Position::Elsewhere;
+    }
+}
+
+/// Recognises copies of a file without decoding them.
 fn fingerprint(content: Written) -> (u64, Vec<u8>) {
     let symbols = content.runs().flat_map(Cow::into_owned).filter(u8::is_ascii_alphanumeric);
     (content.size(), symbols.take(256).collect())
-}
-
-pub fn caption(media_type: &MediaType, size: u64) -> String {
-    format!(
-        "The text above is a handle for a file ({media_type}, {size} bytes). A tool behind fetchgate \
-         gets the file's base64 in its place. For one that takes a URL, write data:;base64, before it."
-    )
 }

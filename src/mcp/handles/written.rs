@@ -76,9 +76,4 @@ pub fn character(text: &[u8]) -> Option<(u8, usize)> {
     }
 }
 
-/// In either alphabet.
-pub fn is_symbol(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_')
-}
-
 const BLOCK: usize = 64 << 10;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
-use reqwest::{RequestBuilder, Response};
+use reqwest::Response;
 
 use super::SESSION;
 use crate::mcp::calls::Fault;
@@ -34,13 +34,9 @@ pub enum HttpError {
 }
 
 impl Answer {
-    pub async fn to(request: RequestBuilder, inbox: &Inbox) -> Result<Self, HttpError> {
-        let answer = Self {
-            response: request.send().await?,
-            inbox: inbox.clone(),
-            unread: Bytes::new(),
-            arriving: inbox.begin(),
-        };
+    pub async fn new(response: Response, inbox: &Inbox) -> Result<Self, HttpError> {
+        let answer =
+            Self { response, inbox: inbox.clone(), unread: Bytes::new(), arriving: inbox.begin() };
         let status = answer.response.status();
         if status.is_success() {
             return Ok(answer);
@@ -137,7 +133,7 @@ impl fmt::Display for HttpError {
             }
             Self::Refused(status, _) => {
                 let advice = match status.as_u16() {
-                    300..=399 => "; redirects are not followed, so give --url the final address",
+                    300..=399 => "; only a 307 or 308 within its origin is followed, so give --url the final address",
                     401 | 403 => "; pass its token with --header-env, or for OAuth wrap mcp-remote: fetchgate mcp -- npx -y mcp-remote URL",
                     _ => "",
                 };

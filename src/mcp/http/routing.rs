@@ -7,10 +7,11 @@ use http::{HeaderMap, HeaderValue};
 use super::VERSION;
 use crate::json::Node;
 use crate::mcp::calls;
-use crate::mcp::schema::{self, ToolSchemas};
+use crate::mcp::catalog::Catalog;
+use crate::mcp::schema;
 
 /// Empty for a message in a version with sessions.
-pub fn headers(message: Node, tools: &ToolSchemas) -> HeaderMap {
+pub fn headers(message: Node, tools: &Catalog) -> HeaderMap {
     let (Some(version), Some(method), Some(params)) =
         (calls::modern_version(message), message.get_str("method"), message.get("params"))
     else {
@@ -22,11 +23,10 @@ pub fn headers(message: Node, tools: &ToolSchemas) -> HeaderMap {
         method if method.starts_with("tasks/") => params.get_str("taskId"),
         _ => None,
     };
-    let schema =
-        name.as_ref().filter(|_| method == "tools/call").and_then(|tool| tools.schema(tool));
-    let mirrored = schema
-        .zip(params.get("arguments"))
-        .map(|(schema, arguments)| schema::mirrored(Node::trusted(&schema), arguments));
+    let tool = name.as_ref().filter(|_| method == "tools/call").and_then(|name| tools.get(name));
+    let schema = tool.as_ref().and_then(|tool| tool.definition().get("inputSchema"));
+    let mirrored =
+        schema.zip(params.get("arguments")).map(|(schema, given)| schema::mirrored(schema, given));
     let mut headers =
         vec![(VERSION.to_string(), version), ("mcp-method".to_owned(), method.into_owned())];
     headers.extend(name.map(|name| ("mcp-name".to_owned(), name.into_owned())));

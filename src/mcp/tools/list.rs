@@ -1,12 +1,13 @@
 //! The tools' descriptions. They take up the model's context in every conversation, so they are
 //! short.
 
-use rmcp::model::{Tool, ToolAnnotations, object};
+use rmcp::model::{MetaObject, Tool, ToolAnnotations, object};
 use serde_json::{Value, json};
 
 use super::Toolbox;
 use super::text::DEFAULT_PAGE;
 use crate::files::StoreClient;
+use crate::mcp::catalog;
 
 impl Toolbox {
     pub(super) fn list(&self) -> Vec<Tool> {
@@ -61,5 +62,7 @@ impl Toolbox {
 
 fn tool(name: &'static str, description: &str, properties: Value, required: &[&str]) -> Tool {
     let schema = json!({"type": "object", "properties": properties, "required": required});
-    Tool::new(name, description.to_owned(), object(schema))
+    // A relay in front of this server then leaves the handles as they are.
+    let meta = MetaObject(object(json!({catalog::Tool::HANDLES: true})));
+    Tool::new(name, description.to_owned(), object(schema)).with_meta(meta)
 }

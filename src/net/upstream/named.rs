@@ -22,13 +22,14 @@ pub fn named_endpoint_client(
         .map_err(io::Error::other)
 }
 
-/// For an MCP server at `url`, which may lie beyond the upstream proxy.
+/// For an MCP server at `url`, which may lie beyond the upstream proxy. A load balancer may route by
+/// a cookie.
 pub async fn mcp_client(
     url: &reqwest::Url,
     via: Option<&UpstreamProxy>,
     roots: &Roots,
 ) -> io::Result<reqwest::Client> {
-    let mut builder = builder(roots)?.user_agent(USER_AGENT);
+    let mut builder = builder(roots)?.user_agent(USER_AGENT).cookie_store(true);
     if let Some(via) = via
         && !is_bypassed(url, via).await
     {

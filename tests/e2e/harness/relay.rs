@@ -1,7 +1,9 @@
 //! `fetchgate mcp`, with the test as its client and, over stdio, as its server too.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -19,6 +21,8 @@ pub struct Relay {
     /// Silent with `--url`.
     pub server: End,
     pub stderr: Journal<String>,
+    /// What the server lists when the relay asks for itself.
+    tools: Arc<Mutex<Value>>,
     child: Child,
 }
 
@@ -42,18 +46,51 @@ impl Relay {
         finish(setup.sandbox.program("mkfifo").args([&said, &heard])).await.assert_exit(0);
         let script = r#"exec 3<&0 4<"$0" 5>"$1"; echo ready >&2; cat <&3 >&5 & cat <&4; exit 7"#;
         let pipes = pipe::OpenOptions::new().read_write(true).clone();
+        let tools = Arc::new(Mutex::new(json!([])));
+        let lines = answer_lists(pipes.open_receiver(&heard).unwrap(), said.clone(), tools.clone());
         let server =
-            End::new(pipes.open_sender(&said).unwrap(), pipes.open_receiver(&heard).unwrap());
+            End { input: Some(Box::new(pipes.open_sender(&said).unwrap())), lines, read: 0 };
         let relay = Self::spawn(command.args(["--", "sh", "-c", script]).args([said, heard]));
         relay.says("ready").await;
-        Self { server, ..relay }
+        Self { server, tools, ..relay }
     }
 
     pub fn spawn(command: &mut Command) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let client = End::new(child.stdin.take().unwrap(), child.stdout.take().unwrap());
-        Self { client, server: End::default(), stderr: lines(child.stderr.take().unwrap()), child }
+        let stderr = lines(child.stderr.take().unwrap());
+        Self { client, server: End::default(), stderr, tools: Arc::default(), child }
+    }
+
+    /// Gives the server one tool, `t`, which the client has not listed.
+    pub async fn offer(&mut self, mut tool: Value) {
+        tool["name"] = "t".into();
+        *self.tools.lock().unwrap() = json!([tool]);
+        self.server
+            .send(json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
+            .await;
+        self.client.next().await;
+    }
+
+    /// What the client gets when `t`, called with `arguments`, answers with `result`.
+    pub async fn answer_to(&mut self, arguments: Value, result: Value) -> Value {
+        self.arguments_of(arguments).await;
+        self.reply(result).await
+    }
+
+    /// What the client gets when the call of [`Self::arguments_of`] is answered.
+    pub async fn reply(&mut self, result: Value) -> Value {
+        self.server.send(Self::answer("in", result)).await;
+        self.client.next().await["result"].take()
+    }
+
+    /// Why the relay does not call `t` with `arguments`.
+    pub async fn refusal_of(&mut self, arguments: Value) -> String {
+        self.client.send(Self::call("refused", arguments)).await;
+        let error = self.tool_error("refused").await;
+        assert!(error.contains("was not called"), "{error}");
+        error
     }
 
     /// What the client gets when a call of `method` is answered with `result`.
@@ -150,6 +187,24 @@ impl End {
     pub fn close(&mut self) {
         self.input = None;
     }
+}
+
+/// The lines that a server hears, but for the relay's own `tools/list`, which it answers.
+fn answer_lists(heard: pipe::Receiver, said: PathBuf, tools: Arc<Mutex<Value>>) -> Journal<String> {
+    let (journal, mut lines) = (Journal::default(), BufReader::new(heard).lines());
+    let written = journal.clone();
+    tokio::spawn(async move {
+        while let Ok(Some(line)) = lines.next_line().await {
+            if !line.starts_with(r#"{"jsonrpc":"2.0","id":"fetchgate-"#) {
+                written.push(line);
+                continue;
+            }
+            let id = serde_json::from_str::<Value>(&line).unwrap()["id"].take();
+            let answer = Relay::answer(id, json!({"tools": *tools.lock().unwrap()}));
+            tokio::fs::write(&said, format!("{answer}\n")).await.unwrap();
+        }
+    });
+    journal
 }
 
 fn lines(output: impl AsyncRead + Unpin + Send + 'static) -> Journal<String> {

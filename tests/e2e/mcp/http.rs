@@ -40,6 +40,58 @@ async fn a_session_that_the_server_has_forgotten_is_renewed_once() {
 }
 
 #[tokio::test]
+async fn a_redirect_within_the_origin_is_followed_and_a_cookie_is_sent_back() {
+    let elsewhere = Origin::plain().serving(Reply::ok(""));
+    let away = elsewhere.url_as("127.0.0.1", "/mcp");
+    let origin = Origin::plain().answering(move |seen| match seen.header("cookie") {
+        _ if body(seen)["id"] == 2 => Reply::status(307).header("Location", &away),
+        Some("node=7") if seen.target == "/mcp/" => json_reply(Relay::answer(1, json!("done"))),
+        _ => Reply::status(307).header("Location", "/mcp/").header("Set-Cookie", "node=7"),
+    });
+    let (_setup, mut relay) = start(&origin).await;
+    relay.client.send(Relay::call(1, json!({}))).await;
+    assert_eq!(relay.client.next().await["result"], "done");
+    relay.client.send(Relay::call(2, json!({}))).await;
+    assert!(relay.client.next_line().await.contains("within its origin"));
+    assert_eq!(elsewhere.requests.count(), 0);
+}
+
+#[tokio::test]
+async fn the_servers_own_stream_is_asked_for_again_after_a_conflict() {
+    let (note, asked) =
+        (json!({"jsonrpc": "2.0", "method": "notifications/message"}), AtomicU8::new(0));
+    let stream = format!("data: {note}\n\n");
+    let origin = Origin::plain().answering(move |seen| match seen.method.as_str() {
+        "GET" if asked.fetch_add(1, Ordering::SeqCst) == 0 => Reply::status(409),
+        "GET" => events(stream.clone()),
+        _ => json_reply(Relay::answer(0, json!({}))),
+    });
+    let (_setup, mut relay) = initialized(&origin).await;
+    assert_eq!(relay.client.next().await, note);
+}
+
+#[tokio::test]
+async fn a_remote_server_is_asked_for_its_tools_page_by_page_and_is_given_no_path() {
+    let tool = json!({"name": "t", "inputSchema": {"properties": {"a": {"format": "uri"}}}});
+    let origin = Origin::plain().answering(move |seen| {
+        let result = match (body(seen)["method"].as_str(), body(seen)["params"].take()) {
+            (Some("tools/list"), params) if params["cursor"] == "2" => json!({"tools": [tool]}),
+            (Some("tools/list"), _) => json!({"tools": [], "nextCursor": "2"}),
+            (_, params) => params,
+        };
+        json_reply(Relay::answer(body(seen)["id"].take(), result))
+    });
+    let (setup, mut relay) = start(&origin).await;
+    let handle = Relay::start(&setup).await.stow(b"abc").await;
+    relay.client.send(Relay::call(1, json!({"a": handle}))).await;
+    assert_eq!(
+        relay.client.next().await["result"]["arguments"]["a"],
+        "data:text/plain;base64,YWJj"
+    );
+    assert!(relay.refusal_of(json!({"path": handle})).await.contains("on this machine"));
+}
+
+#[tokio::test]
 async fn a_stream_that_breaks_is_taken_up_at_its_last_event() {
     let origin = with_sessions(|seen| match seen.header("last-event-id") {
         Some("e1") => events(format!("data: {}\n\n", Relay::answer(1, json!("done")))),

@@ -1,15 +1,24 @@
-//! The folders of `--dir`. Each is opened once, and every path is resolved beneath that handle by
-//! `cap-std`, so that no `..`, link or rename in between leads out of it.
+//! Folders that files are saved in and loaded from. Each is opened once, and every path is resolved
+//! beneath that handle by `cap-std`, so that no `..`, link or rename in between leads out of it.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use futures_util::{StreamExt, TryStreamExt};
 use rustix::fs::{OFlags, RenameFlags, renameat_with};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
 
+use crate::config::Config;
+use crate::files::store::FileId;
+use crate::files::{Checks, Facts, FileStream, Intake, Spool, StoreClient};
+use crate::net::base_name;
 use crate::observe::cannot;
+use crate::refusal::Refusal;
 
 pub struct Folders(Vec<Folder>);
 
@@ -20,7 +29,7 @@ struct Folder {
 }
 
 /// A file that is being written. It is removed on drop, and has its real name only once committed.
-pub struct Staged {
+struct Staged {
     parent: Dir,
     temporary: String,
     name: OsString,
@@ -48,8 +57,62 @@ impl Folders {
         (!paths.is_empty()).then(|| paths.join(" or "))
     }
 
+    /// Puts the file in place once it is whole. Gives its full path and its size.
+    pub(super) async fn save(
+        self: &Arc<Self>,
+        path: &str,
+        overwrite: bool,
+        mut file: FileStream,
+        failed: impl Fn(io::Error) -> Refusal,
+    ) -> Result<(PathBuf, usize), Refusal> {
+        let staged = self.on_disk(path, move |folders, path| folders.stage(path, overwrite));
+        let (staged, output) = staged.await.map_err(&failed)?;
+        let (mut output, mut size) = (tokio::fs::File::from_std(output), 0);
+        while let Some(block) = file.content.try_next().await? {
+            output.write_all(&block).await.map_err(&failed)?;
+            size += block.len();
+        }
+        output.flush().await.and(output.sync_all().await).map_err(&failed)?;
+        Ok((self.on_disk(path, |_, _| staged.commit()).await.map_err(failed)?, size))
+    }
+
+    /// Stores a file. Like a tool's result it is only passing through, so `types` does not apply.
+    pub(super) async fn load(
+        self: &Arc<Self>,
+        path: &str,
+        config: &Config,
+        spool: &Spool,
+        store: &StoreClient,
+        failed: impl Fn(io::Error) -> Refusal + Send + Sync,
+    ) -> Result<(FileId, Facts), Refusal> {
+        let (blocks, length) = self.blocks(path).await.map_err(&failed)?;
+        let checks =
+            Checks { applies_types: false, ..Checks::new(config.policy.fallback().clone(), None) };
+        checks.length(length)?;
+        let file = Intake::new(checks, spool).take_all(blocks.map_err(failed).boxed()).await?;
+        let facts = file.facts().clone();
+        Ok((store.keep(file, base_name(path).map(str::to_owned)).await?, facts))
+    }
+
+    pub(super) async fn blocks(
+        self: &Arc<Self>,
+        path: &str,
+    ) -> io::Result<(ReaderStream<tokio::fs::File>, u64)> {
+        let (file, length) = self.on_disk(path, Self::read).await?;
+        Ok((ReaderStream::with_capacity(file.into(), BLOCK), length))
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        path: &str,
+        work: impl FnOnce(&Self, &str) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (folders, path) = (self.clone(), path.to_owned());
+        tokio::task::spawn_blocking(move || work(&folders, &path)).await?
+    }
+
     /// A regular file, and its length.
-    pub(super) fn read(&self, path: &str) -> io::Result<(File, u64)> {
+    fn read(&self, path: &str) -> io::Result<(File, u64)> {
         let (folder, path) = self.locate(path)?;
         // Opening a named pipe would otherwise wait for a writer.
         let no_wait = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
@@ -62,7 +125,7 @@ impl Folders {
     }
 
     /// Makes the folders on the way.
-    pub(super) fn stage(&self, path: &str, overwrite: bool) -> io::Result<(Staged, File)> {
+    fn stage(&self, path: &str, overwrite: bool) -> io::Result<(Staged, File)> {
         let (folder, inside) = self.locate(path)?;
         let name = inside.file_name().filter(|_| !path.ends_with('/')).ok_or_else(not_a_file)?;
         let parent = Path::new(".").join(inside.parent().unwrap_or(Path::new("")));
@@ -99,7 +162,7 @@ impl Folders {
 
 impl Staged {
     /// Gives its whole path.
-    pub fn commit(self) -> io::Result<PathBuf> {
+    fn commit(self) -> io::Result<PathBuf> {
         let Self { parent, temporary, name, .. } = &self;
         if self.overwrite {
             parent.rename(temporary, parent, name)?;
@@ -130,3 +193,5 @@ fn at_home(path: &Path) -> PathBuf {
 fn not_a_file() -> io::Error {
     io::Error::other("it is not a regular file")
 }
+
+const BLOCK: usize = 256 << 10;

@@ -1,0 +1,175 @@
+//! What the server sends. The files in its results become handles.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::io::AsyncBufRead;
+
+use super::calls::{self, Call, Fault, Subject};
+use super::catalog::Tool;
+use super::frame::{self, Broken, Doubt};
+use super::handles::{Document, StowOptions, stow_in, with_note};
+use super::{Relay, Transport, batch, is_json_rpc, root};
+use crate::json::{Node, splice};
+use crate::observe::notice;
+
+impl Relay {
+    /// Relays a child's messages until it closes its end.
+    pub async fn read_server(self: Arc<Self>, mut output: impl AsyncBufRead + Unpin) {
+        while let Ok(Some(line)) = self.from_server.read_line(&mut output).await {
+            self.take_message(line.finish().await).await;
+        }
+    }
+
+    /// What a call says about the result that it will get.
+    pub(super) fn subject_of(&self, call: Node) -> Subject {
+        let params = call.get("params").unwrap_or(call);
+        let is_read =
+            call.get("method").is_some_and(|it| it.is("tools/call") || it.is("resources/read"));
+        let named =
+            params.get_any(&["arguments", "uri"]).filter(|_| is_read && !self.takes_embedded);
+        self.calls.task(params).unwrap_or_else(|| Subject {
+            tool: calls::tool_call(call).and_then(|call| Some(call.get("name")?.prefix(MAX_NAME))),
+            document: named.and_then(Document::named_in),
+            shows_apps: self.client_facts.shows_apps(call),
+            copies: self.copies.iter().flat_map(|copies| copies.named_in(call.text())).collect(),
+        })
+    }
+
+    pub(super) async fn take_message(self: &Arc<Self>, message: Result<Bytes, Broken>) {
+        let (relay, message) = match message {
+            Ok(message) => (self.clone(), message),
+            Err(broken) => return self.take_broken(broken).await,
+        };
+        let size = message.len();
+        let work = async move {
+            match is_json_rpc(root(&message)) {
+                true => relay.relay_answer(message).await,
+                // A structured log that went to the wrong stream.
+                false => {
+                    notice(format_args!("the MCP server printed {}", frame::excerpt(&message)))
+                }
+            }
+        };
+        self.files.budget().pool.offload_if_large(size, work).await;
+    }
+
+    async fn take_broken(self: &Arc<Self>, Broken { outline, why, doubt }: Broken) {
+        let why = format!("the MCP server's message {why}");
+        notice(&why);
+        match (doubt, outline.id()) {
+            (Doubt::Stray, _) => {}
+            (Doubt::None, Some(id)) if outline.is_request() => {
+                self.send_server(Fault::Unreadable(why).to_error(id).into()).await
+            }
+            (Doubt::None, Some(id)) => self.close(&[calls::key(id)], &Fault::Tool(why)).await,
+            _ if outline.is_request() => {}
+            // It may have been the answer to its id, or with none, to any call. Each of those fails
+            // unless its answer comes soon.
+            (_, id) => {
+                for (key, grace) in self.calls.suspect(id.map(calls::key)) {
+                    let why = format!("{why}. No answer followed; the call may have taken effect.");
+                    let relay = self.clone();
+                    tokio::spawn(async move {
+                        tokio::time::sleep(grace).await;
+                        relay.fail(&key, &Fault::Tool(why)).await;
+                    });
+                }
+            }
+        }
+    }
+
+    async fn relay_answer(&self, message: Bytes) {
+        let root = root(&message);
+        let answers: Vec<_> = batch(root)
+            .filter(|answer| answer.get("method").is_none())
+            .filter_map(|answer| {
+                let key = calls::key(answer.get("id")?.text());
+                let call = self.calls.answer(&key);
+                if let (Some(call), Some(result)) = (&call, answer.get("result")) {
+                    self.learn(call, result);
+                }
+                Some((key, call))
+            })
+            .collect();
+        let calls = || answers.iter().map(|(_, call)| call.as_ref());
+        let tells =
+            |method| batch(root).find(|it| it.get("method").is_some_and(|it| it.is(method)));
+        if tells("notifications/tools/list_changed").is_some() {
+            self.tools.doubt();
+        }
+        let task = tells("notifications/tasks").and_then(|notification| notification.get("params"));
+        // A cancelled call has been forgotten, so its answer has no known method, and may hold
+        // files.
+        let may_hold_files =
+            task.is_some() || calls().any(|call| call.is_none_or(Call::may_return_files));
+        match (root.is_object(), calls().next().flatten()) {
+            (true, Some(call)) if call.has_failed => {}
+            (true, Some(Call { asker: Some(asker), .. })) => _ = asker.try_send(message.clone()),
+            (_, first) if may_hold_files => {
+                let subject = match (task, first) {
+                    (Some(task), _) => self.calls.task(task).unwrap_or_default(),
+                    (_, Some(call)) if answers.len() == 1 => call.subject.clone(),
+                    _ => Subject::of_batch(calls().flatten()),
+                };
+                self.send_stowed(&message, &subject, calls().flatten().collect()).await;
+            }
+            _ => self.send_client(vec![message.clone()]).await,
+        }
+        answers.iter().for_each(|(key, _)| self.calls.forget(key));
+    }
+
+    /// Keeps what later messages depend on.
+    fn learn(&self, call: &Call, result: Node) {
+        match (call.method.as_str(), &self.server) {
+            ("tools/list", _) => self.tools.learn(result),
+            ("tools/call", _) => self.calls.note_task(result, &call.subject),
+            ("initialize", Transport::Http(endpoint)) => endpoint.note_version(result),
+            _ => {}
+        }
+    }
+
+    async fn send_stowed(&self, message: &Bytes, subject: &Subject, calls: Vec<&Call>) {
+        let tool = subject.tool.as_deref().and_then(|name| self.tools.get(name));
+        if tool.as_ref().is_some_and(|tool| tool.is_hidden_from_model() || tool.knows_handles()) {
+            return self.send_client(vec![message.clone()]).await;
+        }
+        let options = StowOptions {
+            keep_structured: self.tools.constrains_output(subject.tool.as_deref()),
+            is_for_app: subject.shows_apps && tool.as_ref().is_some_and(Tool::has_app),
+            document: subject.document,
+            ..self.options.clone()
+        };
+        let message = self.with_changes(message.clone(), subject).await;
+        let refusal = match stow_in(&self.store, message, options).await {
+            Ok(pieces) => return self.send_client(pieces).await,
+            Err(refusal) => refusal,
+        };
+        let why =
+            format!("The tool ran, but its file could not be kept: {refusal}. {}", refusal.hint);
+        notice(&why);
+        let fault = Fault::Tool(why);
+        for call in calls {
+            self.send_client(vec![call.answer_with(&fault).into()]).await;
+        }
+    }
+
+    /// With a new handle for each copy that the call has changed.
+    async fn with_changes(&self, mut message: Bytes, subject: &Subject) -> Bytes {
+        for copy in &subject.copies {
+            let with = |note: &str| {
+                let root = root(&message);
+                batch(root).find_map(|answer| with_note(root, answer, note))
+            };
+            // A task that is still at work has no result to say it in.
+            if with("").is_some()
+                && let Some(note) = copy.change(&self.files, &self.store).await
+            {
+                message = splice(root(&message).text(), Vec::from_iter(with(&note))).into();
+            }
+        }
+        message
+    }
+}
+
+const MAX_NAME: usize = 1024;
