@@ -18,6 +18,7 @@ mod serve;
 mod store_flags;
 mod suggest;
 mod tools;
+mod wrap;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -86,6 +87,7 @@ enum Command {
     Put(put::Put),
     Mcp(mcp::Mcp),
     Tools(tools::Tools),
+    Wrap(wrap::Wrap),
     /// Remove file bytes and URL signatures from JSON, so that it can be logged
     ///
     /// It reads JSON or JSON Lines on stdin, and writes to stdout.
@@ -209,6 +211,7 @@ impl Command {
             Self::Put(command) => on_runtime(1, command.run(&source)),
             Self::Mcp(command) => command.run(source),
             Self::Tools(command) => on_runtime(1, command.run(source)),
+            Self::Wrap(command) => command.run(&source),
             Self::Worker { memory } => print(work(io::stdin().lock(), memory)?),
             Self::Isolate(stage) => Ok(stage.run().map(|()| Done::default())?),
             Self::Redact => redact::run(&source),

@@ -8,3 +8,4 @@ mod get;
 mod run;
 mod store_commands;
 mod suggest;
+mod wrap;
