@@ -115,7 +115,7 @@ enum Command {
     /// Print the man page, for packaging
     #[command(hide = true)]
     Man,
-    /// Convert or search the text on stdin, for `tools`
+    /// Convert or search the document on stdin, for `tools`
     #[command(hide = true, name = WORKER_COMMAND)]
     Worker {
         memory: u64,
@@ -209,7 +209,7 @@ impl Command {
             Self::Put(command) => on_runtime(1, command.run(&source)),
             Self::Mcp(command) => command.run(source),
             Self::Tools(command) => on_runtime(1, command.run(source)),
-            Self::Worker { memory } => print(work(io::stdin().lock(), memory)?),
+            Self::Worker { memory } => match work(memory)? {},
             Self::Isolate(stage) => Ok(stage.run().map(|()| Done::default())?),
             Self::Redact => redact::run(&source),
             Self::Suggest(command) => command.run(),

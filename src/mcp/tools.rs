@@ -1,8 +1,10 @@
 //! An MCP server whose tools let a model fetch, read and save files.
 
+mod arguments;
 mod fetch;
 mod folders;
 mod list;
+mod prepared;
 mod read;
 mod save;
 mod text;
@@ -17,7 +19,6 @@ use rmcp::model::{
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::Config;
@@ -28,8 +29,10 @@ use crate::mcp::handles::{WholeReference, about_handle, caption, unknown_handle}
 use crate::observe::Observer;
 use crate::policy::MediaType;
 use crate::refusal::{Code, Refusal};
+use arguments::parse;
 use fetch::Pages;
 pub use folders::Folders;
+use prepared::Prepared;
 pub use worker::{WORKER_COMMAND, work};
 
 pub struct Toolbox {
@@ -40,6 +43,7 @@ pub struct Toolbox {
     observer: Arc<Observer>,
     folders: Arc<Folders>,
     pages: Mutex<Pages>,
+    prepared: Mutex<Prepared>,
     /// Held while a whole text is in memory, so that there is only one.
     reading: tokio::sync::Mutex<()>,
 }
@@ -54,8 +58,8 @@ impl Toolbox {
         observer: Arc<Observer>,
         folders: Folders,
     ) -> Self {
-        let (folders, pages, reading) = (folders.into(), Mutex::default(), Default::default());
-        Self { store, fetcher, client, observer, folders, pages, reading }
+        let (folders, (pages, prepared, reading)) = (folders.into(), Default::default());
+        Self { store, fetcher, client, observer, folders, pages, prepared, reading }
     }
 
     /// Until the client closes its end.
@@ -108,13 +112,14 @@ impl ServerHandler for Toolbox {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if !self.list().iter().any(|tool| tool.name == call.name) {
+        let Some(tool) = self.list().into_iter().find(|tool| tool.name == call.name) else {
             return Err(ErrorData::invalid_params(
                 format!("there is no tool {:.64}", call.name),
                 None,
             ));
-        }
-        let answer = self.call(&call.name, call.arguments.unwrap_or_default().into());
+        };
+        let arguments = arguments::typed(call.arguments.unwrap_or_default(), &tool);
+        let answer = self.call(&call.name, arguments);
         Ok(match context.ct.run_until_cancelled(answer).await {
             Some(Ok(blocks)) => CallToolResult::success(blocks),
             Some(Err(refusal)) => {
@@ -140,15 +145,6 @@ fn for_model(refusal: &Refusal) -> String {
     format!("{refusal}. {advice}{}", refusal.hint)
 }
 
-fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T, Refusal> {
-    serde_json::from_value(arguments).map_err(|error| {
-        wrong(
-            format!("the arguments are wrong: {:.200}", error.to_string()),
-            "Correct them, and call again.",
-        )
-    })
-}
-
 /// A mistake of the model's.
 fn wrong(message: impl Into<String>, hint: impl Into<String>) -> Refusal {
     Refusal::new(Code::InvalidRequest, message).hint(hint)
@@ -164,3 +160,6 @@ fn id_of(handle: &str) -> Result<FileId, Refusal> {
 fn handle_blocks(id: FileId, media_type: &MediaType, size: u64) -> Vec<ContentBlock> {
     vec![ContentBlock::text(id.handle()), ContentBlock::text(caption(media_type, size))]
 }
+
+const PDF: &str = "application/pdf";
+const PASS_IT_ON: &str = "Pass its handle to a tool that can read it, or save it.";

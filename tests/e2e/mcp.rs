@@ -7,6 +7,9 @@ mod folders;
 mod guard;
 mod http;
 mod long_texts;
+mod pdfs;
 mod read_tool;
 mod round_trip;
 mod stdio;
+#[cfg(target_os = "linux")]
+mod worker;

@@ -2,21 +2,17 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Bytes, BytesMut};
-use futures_util::TryStreamExt;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Method};
 use rmcp::model::ContentBlock;
 use serde::Deserialize;
 
+use super::prepared::Form;
 use super::text::{self, Window};
-use super::worker::Job;
-use super::{Answer, Toolbox, handle_blocks, wrong};
+use super::{Answer, PASS_IT_ON, PDF, Toolbox, for_model, handle_blocks, wrong};
 use crate::files::download::{Downloaded, FetchRequest};
 use crate::files::store::FileId;
-use crate::files::{Checks, Facts, Intake};
-use crate::json::{Node, quote};
-use crate::mcp::handles::{StowOptions, stow_in};
+use crate::files::{Checks, Facts};
 use crate::net;
 use crate::observe::Audit;
 use crate::policy::{Expectation, Label, Size, Target};
@@ -45,8 +41,8 @@ struct Page {
     source: String,
     id: FileId,
     facts: Facts,
-    /// The stored text that its pages are cut from, and whether that was asked for as `raw`.
-    text: Option<(FileId, bool)>,
+    /// From `Content-Disposition`.
+    filename: Option<String>,
 }
 
 impl Toolbox {
@@ -81,63 +77,56 @@ impl Toolbox {
         let Downloaded { file, filename, .. } =
             self.fetcher.download(request, audit, |_, _| Ok(())).await?;
         let facts = file.facts().clone();
-        let page =
-            Page { url, source, id: self.store.keep(file, filename).await?, facts, text: None };
+        let id = self.store.keep(file, filename.clone()).await?;
+        let page = Page { url, source, id, facts, filename };
         lock(&self.pages).remember(page.clone());
         Ok(page)
     }
 
     async fn answer(&self, page: Page, is_raw: bool, window: &Window) -> Answer {
         let Facts { size, content_type: Label { media_type, .. }, .. } = &page.facts;
-        if !media_type.is_text() || Size(*size) > self.longest_text() {
-            return Ok(handle_blocks(page.id, media_type, *size));
+        let fits = Size(*size) <= text::longest(self.config());
+        if media_type.is_text() && fits {
+            let form = if media_type.is_html() && !is_raw { Form::Markdown } else { Form::Raw };
+            return Ok(vec![ContentBlock::text(self.part_of(&page, form, window).await?)]);
         }
+        let mut blocks = handle_blocks(page.id, media_type, *size);
+        blocks.extend(page.name().map(ContentBlock::text));
+        if media_type.as_str() == PDF && !is_raw {
+            let part = if fits {
+                self.part_of(&page, Form::PdfText, window).await
+            } else {
+                Err(wrong("the PDF is too large to read", PASS_IT_ON))
+            };
+            blocks.push(ContentBlock::text(match part {
+                Ok(part) => part,
+                Err(expired) if expired.code == Code::NotFound => return Err(expired),
+                // The download worked, and its handle is of use without the text.
+                Err(refusal) => format!("Its text is not shown. {}", for_model(&refusal)),
+            }));
+        }
+        Ok(blocks)
+    }
+
+    async fn part_of(&self, page: &Page, form: Form, window: &Window) -> Result<String, Refusal> {
         let _only_one = self.reading.lock().await;
-        let text = match page.text {
-            Some((id, was_raw)) if was_raw == is_raw => self.stored_text(id).await?,
-            _ => self.prepare(&page, is_raw).await?,
-        };
-        let (part, text) = window.page(&text, "start_index")?;
-        let about = format!("{part} The file ({media_type}) has the handle {}.", page.id.handle());
-        Ok(vec![ContentBlock::text(marked(&about, Some(&page.source), text))])
-    }
-
-    /// Makes the text that the model reads, and stores it for the later pages.
-    async fn prepare(&self, page: &Page, is_raw: bool) -> Result<String, Refusal> {
-        let mut text = self.stored_text(page.id).await?;
-        if page.facts.content_type.media_type.is_html() && !is_raw {
-            text = Job::Markdown.run(&text, self.config()).await?;
+        let text = self.prepared(page.id, form).await?;
+        let (mut about, part) = window.page(&text.content, "start_index")?;
+        // A PDF's handle and name have blocks of their own.
+        if form != Form::PdfText {
+            let (media_type, handle) = (&page.facts.content_type.media_type, page.id.handle());
+            about += &format!(" The file ({media_type}) has the handle {handle}.");
+            about.extend(page.name().map(|name| format!(" {name}")));
         }
-        let whole = StowOptions { max_text: Some(Size(u64::MAX)), ..StowOptions::default() };
-        // Files inside the text become handles. If that fails, the text is still of use as it is.
-        if let Ok(stowed) = stow_in(&self.store, Bytes::from(quote(&text)), whole).await {
-            text = Node::parse(&stowed.concat())?.as_str().unwrap_or_default().into_owned();
-        }
-        let checks = Checks {
-            label: Label::parse("text/plain"),
-            ..Checks::of_caller(Expectation::default())
-        };
-        let mut intake = Intake::trusting_label(checks, &self.fetcher.spool);
-        intake.push_all(text.as_bytes()).await?;
-        let copy = intake.finish().await?;
-        let id = if copy.facts().sha256 == page.facts.sha256 {
-            page.id
-        } else {
-            self.store.keep(copy, None).await?
-        };
-        lock(&self.pages).remember(Page { text: Some((id, is_raw)), ..page.clone() });
-        Ok(text)
+        Ok(marked(&(about + &text.warning), Some(&page.source), part))
     }
+}
 
-    async fn stored_text(&self, id: FileId) -> Result<String, Refusal> {
-        let file = self.store.read(id).await?;
-        let bytes: BytesMut = file.content.try_collect().await?;
-        Ok(text::decode(&bytes, &file.label).unwrap_or_default())
-    }
-
-    /// Making pages of a text takes several copies of it.
-    pub(super) fn longest_text(&self) -> Size {
-        Size(self.config().limits.memory.0 / 8)
+impl Page {
+    /// The origin chose the name, so it is cut short and quoted.
+    fn name(&self) -> Option<String> {
+        let name = format!("{:.100}", self.filename.as_ref()?);
+        Some(format!("Its origin names it {name:?}."))
     }
 }
 
@@ -165,7 +154,6 @@ impl Pages {
     }
 
     fn remember(&mut self, page: Page) {
-        self.0.retain(|known| known.id != page.id);
         self.0.push_front(page);
         self.0.truncate(MOST_PAGES);
     }

@@ -18,7 +18,7 @@ impl Toolbox {
         let mut tools = vec![
             tool(
                 "fetch",
-                "Download a URL. Text comes in pages, HTML as Markdown unless raw, anything else as a file handle.",
+                "Download a URL. Gives a file handle, and any text in pages. Unless raw, HTML becomes Markdown and a PDF text.",
                 json!({"url": string, "max_length": page, "start_index": count, "raw": boolean,
                        "sha256": described("Expected digest"), "type": described("Expected media type")}),
                 &["url"],
@@ -26,7 +26,7 @@ impl Toolbox {
             .annotate(reads().open_world(true)),
             tool(
                 "read_handle",
-                "Read or search the text behind a handle, or see its image. Counts are in characters.",
+                "Read or search the text or PDF behind a handle, or see its image. Counts are in characters.",
                 json!({"handle": string, "offset": count, "limit": page,
                        "pattern": described("Regular expression"), "pointer": described("JSON Pointer")}),
                 &["handle"],

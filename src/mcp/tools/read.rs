@@ -8,11 +8,12 @@ use rmcp::model::ContentBlock;
 use serde::Deserialize;
 
 use super::fetch::marked;
-use super::text::{self, Window};
-use super::{Answer, Toolbox, wrong};
+use super::prepared::Form;
+use super::text::{self, Text, Window};
+use super::{Answer, PASS_IT_ON, PDF, Toolbox, wrong};
 use crate::config::Config;
 use crate::json::Node;
-use crate::policy::Size;
+use crate::policy::{SNIFF_LEN, Size, is_text};
 use crate::refusal::Refusal;
 use crate::sync::lock;
 
@@ -31,30 +32,38 @@ impl Toolbox {
         let _only_one = self.reading.lock().await;
         let (id, file) = self.open(&arguments.handle).await?;
         let (media_type, size) = (file.label.media_type.clone(), file.length.unwrap_or(u64::MAX));
-        let unreadable = |why: &str| {
-            wrong(
-                format!("the file ({media_type}, {size} bytes) {why}"),
-                "Pass its handle to a tool that can read it, or save it.",
-            )
-        };
+        let unreadable =
+            |why: &str| wrong(format!("the file ({media_type}, {size} bytes) {why}"), PASS_IT_ON);
         let is_image = VISIBLE.contains(&media_type.as_str());
-        if Size(size) > if is_image { LARGEST_IMAGE } else { self.longest_text() } {
+        if Size(size) > if is_image { LARGEST_IMAGE } else { text::longest(self.config()) } {
             return Err(unreadable("is too large to show"));
         }
-        let bytes: BytesMut = file.content.try_collect().await?;
-        if is_image {
-            return Ok(vec![ContentBlock::image(STANDARD.encode(bytes), media_type.as_str())]);
-        }
-        let (source, config) = (lock(&self.pages).source_of(id), self.fetcher.config.clone());
-        let read = async move {
-            let text = text::decode(&bytes, &file.label)?;
-            let read = arguments.read(&text, &config).await;
-            Some(read.map(|(about, text)| marked(&about, source.as_deref(), &text)))
+        let pool = &self.fetcher.spool.budget.pool;
+        let text = if media_type.as_str() == PDF {
+            self.prepared(id, Form::PdfText).await?
+        } else {
+            let bytes: BytesMut = file.content.try_collect().await?;
+            if is_image {
+                return Ok(vec![ContentBlock::image(STANDARD.encode(bytes), media_type.as_str())]);
+            }
+            let head = &bytes[..bytes.len().min(SNIFF_LEN)];
+            if !(media_type.is_text() || (media_type.is_generic() && is_text(head))) {
+                return Err(unreadable("is not text, a PDF or a picture"));
+            }
+            let decode = async move { Text::decode(&bytes, &file.label) };
+            pool.offload_if_large(size as usize, decode).await
         };
-        let text = self.fetcher.spool.budget.pool.offload_if_large(size as usize, read).await;
-        Ok(vec![ContentBlock::text(
-            text.ok_or_else(|| unreadable("is neither text nor a picture"))??,
-        )])
+        let (source, config) = (lock(&self.pages).source_of(id), self.fetcher.config.clone());
+        let length = text.content.len();
+        let read = async move {
+            let (about, piece) = arguments.read(&text.content, &config).await?;
+            Ok(vec![ContentBlock::text(marked(
+                &(about + &text.warning),
+                source.as_deref(),
+                &piece,
+            ))])
+        };
+        pool.offload_if_large(length, read).await
     }
 }
 

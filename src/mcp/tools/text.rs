@@ -9,10 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::worker::Job;
 use super::wrong;
 use crate::config::Config;
-use crate::policy::{Label, SNIFF_LEN, is_text};
+use crate::policy::{Label, Size};
 use crate::refusal::Refusal;
 
 pub const DEFAULT_PAGE: usize = 5000;
+
+pub struct Text {
+    pub content: String,
+    /// Empty, or a sentence for the model with a space before it.
+    pub warning: String,
+}
 
 /// Some characters of a text.
 #[derive(Serialize, Deserialize)]
@@ -21,12 +27,29 @@ pub struct Window {
     pub length: usize,
 }
 
-/// `None` for bytes that are no text.
-pub fn decode(bytes: &[u8], label: &Label) -> Option<String> {
-    let encoding = label.charset.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
-    let is_text = label.media_type.is_text()
-        || (label.media_type.is_generic() && is_text(&bytes[..bytes.len().min(SNIFF_LEN)]));
-    is_text.then(|| encoding.unwrap_or(UTF_8).decode(bytes).0.into_owned())
+impl Text {
+    /// A byte order mark counts before the label's charset, and that before a page's `<meta>`.
+    pub fn decode(bytes: &[u8], label: &Label) -> Self {
+        let encoding =
+            match label.charset.as_ref().and_then(|name| Encoding::for_label(name.as_bytes())) {
+                Some(labelled) => labelled,
+                None if label.media_type.is_html() => fhp_encoding::detect(bytes),
+                None => UTF_8,
+            };
+        let (content, encoding, has_errors) = encoding.decode(bytes);
+        let warning = if has_errors {
+            format!(" Some bytes are not valid {}, and are shown as U+FFFD.", encoding.name())
+        } else {
+            String::new()
+        };
+        Self { content: content.into_owned(), warning }
+    }
+}
+
+/// The largest file to read as text, and the largest text to make of one. Making pages of a text
+/// takes several copies of it.
+pub fn longest(config: &Config) -> Size {
+    Size(config.limits.memory.0 / 8)
 }
 
 impl Window {
@@ -57,8 +80,8 @@ impl Window {
         config: &Config,
     ) -> Result<(String, String), Refusal> {
         compile(pattern).and(self.rest(text, "offset"))?;
-        let found =
-            Job::Search { pattern: pattern.to_owned(), window: self }.run(text, config).await?;
+        let search = Job::Search { pattern: pattern.to_owned(), window: self };
+        let found = search.run(text.as_bytes(), config).await?;
         let (about, lines) = found.split_once('\n').unwrap_or_default();
         Ok((about.to_owned(), lines.to_owned()))
     }

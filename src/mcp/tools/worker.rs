@@ -1,23 +1,29 @@
-//! Converts or searches a text in a child process, which can be held to a time and a memory limit.
-//! The libraries that do the work cannot be interrupted.
+//! Converts or searches a document in a child process, which can be held to a time and a memory
+//! limit. The libraries that do the work cannot be interrupted.
 //!
 //! A page of a million nested elements takes the parser hours, and overflows the converter's stack.
 //! A search takes the pattern's size times the text's.
 
-use std::io::{self, BufRead};
+mod child;
+#[cfg(target_os = "linux")]
+mod confine;
+mod markdown;
+mod pdf;
+
+use std::io;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use htmd::HtmlToMarkdown;
-use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
 
-use super::text::Window;
-use super::wrong;
+use super::text::{self, Window};
+use super::{PASS_IT_ON, wrong};
 use crate::config::Config;
 use crate::refusal::Refusal;
+pub use child::work;
 
 /// The hidden subcommand that calls [`work`].
 pub const WORKER_COMMAND: &str = "worker";
@@ -26,58 +32,91 @@ pub const WORKER_COMMAND: &str = "worker";
 pub enum Job {
     /// The whole page, with no guess at which part is the article.
     Markdown,
+    PdfText,
     Search {
         pattern: String,
         window: Window,
     },
 }
 
+/// It holds no text, so that a document cannot put words into a refusal.
+#[derive(Serialize, Deserialize)]
+enum Failure {
+    /// The worker crashed, or ran out of time or memory.
+    GaveUp,
+    Unconfined,
+    Damaged,
+    Encrypted,
+    NoText,
+}
+
 impl Job {
-    pub async fn run(self, text: &str, config: &Config) -> Result<String, Refusal> {
-        let child = self.in_child(text, config.limits.memory.0);
-        let done = tokio::time::timeout(config.timeout().min(LONGEST), child).await;
-        done.ok().and_then(Result::ok).ok_or_else(|| match self {
-            Self::Markdown => wrong(
+    pub async fn run(self, input: &[u8], config: &Config) -> Result<String, Refusal> {
+        let worker = start(config.limits.memory.0).map_err(|error| {
+            let message = format!("cannot start the worker process: {error}");
+            wrong(message, "Ask the user to restart `fetchgate tools`.")
+        })?;
+        let answer = self.ask(worker, input, text::longest(config).0);
+        match tokio::time::timeout(config.timeout().min(LONGEST), answer).await {
+            Ok(Ok(outcome)) => outcome.map_err(|failure| self.explain(failure)),
+            Ok(Err(_)) | Err(_) => Err(self.explain(Failure::GaveUp)),
+        }
+    }
+
+    async fn ask(
+        &self,
+        mut worker: Child,
+        input: &[u8],
+        longest_answer: u64,
+    ) -> io::Result<Result<String, Failure>> {
+        let pipes = worker.stdin.as_mut().zip(worker.stdout.as_mut());
+        let (stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        stdin.write_all((serde_json::to_string(&(self, input.len()))? + "\n").as_bytes()).await?;
+        stdin.write_all(input).await?;
+        let mut answer = Vec::new();
+        stdout.take(longest_answer).read_to_end(&mut answer).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+
+    fn explain(&self, failure: Failure) -> Refusal {
+        let (message, hint) = match (failure, self) {
+            (Failure::Unconfined, _) => (
+                "the worker process cannot be confined",
+                "Tell the user that `fetchgate tools` needs a kernel with seccomp.",
+            ),
+            (_, Self::Markdown) => (
                 "the page is too large or too deeply nested to turn into Markdown",
                 "Call again with raw=true.",
             ),
-            Self::Search { .. } => wrong("the search took too long", "Use a simpler pattern."),
-        })
-    }
-
-    async fn in_child(&self, text: &str, memory: u64) -> io::Result<String> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args([WORKER_COMMAND, &memory.to_string()]).env_clear().kill_on_drop(true);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        if let Some(mut input) = child.stdin.take() {
-            input.write_all((serde_json::to_string(self)? + "\n").as_bytes()).await?;
-            input.write_all(text.as_bytes()).await?;
-        }
-        let output = child.wait_with_output().await?;
-        let result = String::from_utf8(output.stdout).ok().filter(|_| output.status.success());
-        result.ok_or_else(|| io::ErrorKind::InvalidData.into())
+            (_, Self::Search { .. }) => ("the search took too long", "Use a simpler pattern."),
+            (Failure::GaveUp, Self::PdfText) => {
+                ("the PDF is damaged, or needs too much time or memory to read", PASS_IT_ON)
+            }
+            (Failure::Damaged, Self::PdfText) => ("the PDF is damaged", PASS_IT_ON),
+            (Failure::Encrypted, Self::PdfText) => (
+                "the PDF is encrypted, and does not open without a password",
+                "Ask the user for a copy without one.",
+            ),
+            (Failure::NoText, Self::PdfText) => (
+                "no text was found in the PDF: its pages may be scanned pictures",
+                "Pass its handle to a tool that does OCR, or save it.",
+            ),
+        };
+        wrong(message, hint)
     }
 }
 
-/// `input` is a job on one line, and then its text. This limits the process to `memory`.
-pub fn work(mut input: impl BufRead, memory: u64) -> io::Result<String> {
-    for (resource, limit) in [(Resource::Data, memory), (Resource::Core, 0)] {
-        // A limit that is lower already will do.
-        _ = setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) });
-    }
-    let mut job = String::new();
-    input.read_line(&mut job)?;
-    let text = io::read_to_string(input)?;
-    match serde_json::from_str(&job)? {
-        Job::Markdown => {
-            let unseen = vec!["script", "style", "template", "svg"];
-            HtmlToMarkdown::builder().skip_tags(unseen).build().convert(&text)
-        }
-        Job::Search { pattern, window } => {
-            window.matches(&text, &pattern).map_err(|it| io::Error::other(it.to_string()))
-        }
-    }
+fn start(memory: u64) -> io::Result<Child> {
+    let mut command = Command::new(own_program()?);
+    command.arg0("fetchgate").args([WORKER_COMMAND, &memory.to_string()]).kill_on_drop(true);
+    // jemalloc would start threads of its own, which a confined process cannot do.
+    command.env_clear().env("_RJEM_MALLOC_CONF", "background_thread:false");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+}
+
+/// On Linux this is the program that is running, even after an upgrade has replaced its file.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 
 const LONGEST: Duration = Duration::from_secs(20);

@@ -102,6 +102,10 @@ impl Relay {
         self.stderr.wait_for(|line| line.contains(text)).await
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().unwrap().cast_signed()), signal).unwrap();
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Relay, Setup, text};
 
-pub struct Toolbox(Relay);
+pub struct Toolbox(pub Relay);
 
 impl Toolbox {
     pub fn start(setup: &Setup, flags: &[&str]) -> Self {

@@ -1,5 +1,7 @@
 //! The `fetch` and `link_handle` tools.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use crate::harness::{
@@ -57,6 +59,68 @@ async fn a_page_is_read_in_its_charset_and_without_its_inline_pictures() {
         answer.contains("café\n\n![](data:image/png;base64,ZmlsZT") && answer.len() < 400,
         "{answer}"
     );
+}
+
+#[tokio::test]
+async fn a_text_is_decoded_by_its_mark_then_its_label_then_its_meta_and_errors_are_told() {
+    let meta = |charset: &str, text: &[u8]| [format!("<meta {charset}>").as_bytes(), text].concat();
+    let equivalent = "http-equiv=Content-Type content='text/html; charset=windows-1251'";
+    for (label, body, expected) in [
+        ("text/html", meta("charset=shift_jis", b"\x93\xfa\x96\x7b"), "日本"),
+        ("text/html", meta(equivalent, b"\xe4\xe0"), "да"),
+        ("text/html", meta("charset=utf-16", "é".as_bytes()), "é"),
+        ("text/html; charset=latin1", meta("charset=koi8-r", b"\xe9"), "é"),
+        ("text/html; charset=latin1", "\u{feff}<p>é".into(), "é"),
+        ("text/html", b"<p>caf\xe9".into(), "caf\u{fffd}"),
+        ("text/plain", b"caf\xe9 au lait".into(), "caf\u{fffd} au lait"),
+    ] {
+        let origin = Origin::serving(Reply::ok(body).header("Content-Type", label));
+        let setup = Setup::new(&[&origin], "").await;
+        let (mut tools, url) = (Toolbox::start(&setup, &[]), origin.url("/"));
+        let first = tools.text("fetch", json!({"url": url})).await;
+        let read = tools.text("read_handle", json!({"handle": handle_in(&first)})).await;
+        assert!(first.ends_with(expected) && read.ends_with(expected), "{first}\n{read}");
+        let is_damaged = expected.contains('\u{fffd}');
+        let mut answers = vec![first, read];
+        if is_damaged {
+            answers.push(tools.text("fetch", json!({"url": url, "start_index": 1})).await);
+        }
+        for answer in answers {
+            assert_eq!(answer.contains("not valid UTF-8"), is_damaged, "{answer}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_count_or_a_boolean_may_be_written_as_a_string() {
+    let origin = Origin::serving(page("<p>0123456789"));
+    let setup = Setup::new(&[&origin], "").await;
+    let (mut tools, url) = (Toolbox::start(&setup, &[]), origin.url("/"));
+    let arguments = json!({"url": url, "max_length": "5", "start_index": 1.0, "raw": "True"});
+    let fetched = tools.text("fetch", arguments).await;
+    assert!(fetched.ends_with("\n\np>012"), "{fetched}");
+    let arguments = json!({"handle": handle_in(&fetched), "offset": "4", "limit": "2"});
+    assert!(tools.text("read_handle", arguments).await.ends_with("\n\n12"));
+    let arguments = json!({"handle": handle_in(&fetched), "pattern": "7"});
+    assert!(tools.text("read_handle", arguments).await.starts_with("1 matches"));
+}
+
+#[tokio::test]
+async fn the_name_that_an_origin_gives_a_file_is_told_and_stored() {
+    for reply in [page("<p>text"), Reply::ok(pdf(99))] {
+        let origin =
+            Origin::serving(reply.header("Content-Disposition", "attachment; filename=q3"));
+        let gate = Gate::start(&[&origin], "").await;
+        for flags in [vec![], vec!["--daemon", &gate.url()]] {
+            let result =
+                Toolbox::start(&gate, &flags).call("fetch", json!({"url": origin.url("/")})).await;
+            let result = result.to_string();
+            assert!(result.contains(r#"Its origin names it \"q3\"."#), "{result}");
+            let id = String::from_utf8(STANDARD.decode(handle_in(&result)).unwrap()).unwrap();
+            let stored = gate.get(id.replace("file:", "/v1/files/")).await;
+            assert!(stored.header("content-disposition").unwrap().contains("q3"));
+        }
+    }
 }
 
 #[tokio::test]

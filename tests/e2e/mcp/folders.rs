@@ -22,6 +22,8 @@ async fn a_file_is_saved_and_loaded_again_and_replaces_another_only_if_told_to()
     fs::write(&whole_path, "mine").unwrap();
     let error = tools.error("save_handle", json!({"handle": handle, "path": whole_path})).await;
     assert!(error.contains("overwrite=true") && fs::read(&whole_path).unwrap() == b"mine");
+    let told_not_to = json!({"handle": handle, "path": whole_path, "overwrite": "false"});
+    assert!(tools.error("save_handle", told_not_to).await.contains("overwrite=true"));
     tools
         .text("save_handle", json!({"handle": handle, "path": whole_path, "overwrite": true}))
         .await;

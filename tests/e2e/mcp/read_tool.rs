@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{PNG, Relay, Setup, Toolbox, b64, handle_in, pdf};
+use crate::harness::{PNG, Relay, Setup, Toolbox, b64, handle_in, sample};
 
 #[tokio::test]
 async fn json_on_one_line_is_read_in_pieces_by_pattern_and_by_pointer() {
@@ -38,6 +38,8 @@ async fn json_on_one_line_is_read_in_pieces_by_pattern_and_by_pointer() {
         (json!({"pattern": "("}), "the pattern is wrong"),
         (json!({"offset": 9_000_000}), "Give a lower offset"),
         (json!({"offset": -1}), "the arguments are wrong"),
+        (json!({"offset": "5.5"}), "the arguments are wrong"),
+        (json!({"limit": "many"}), "the arguments are wrong"),
     ] {
         let error = tools.error("read_handle", with(arguments)).await;
         assert!(error.contains(advice), "{error}");
@@ -48,7 +50,7 @@ async fn json_on_one_line_is_read_in_pieces_by_pattern_and_by_pointer() {
 async fn a_picture_is_shown_and_other_bytes_never_are() {
     let setup = Setup::new(&[], "").await;
     let (mut relay, mut tools) = (Relay::start(&setup).await, Toolbox::start(&setup, &[]));
-    let (picture, document) = (relay.stow(PNG).await, relay.stow(&pdf(5000)).await);
+    let (picture, document) = (relay.stow(PNG).await, relay.stow(&sample("workbook")).await);
     let shown = tools.call("read_handle", json!({"handle": picture})).await;
     assert_eq!(
         shown["content"],
@@ -58,7 +60,7 @@ async fn a_picture_is_shown_and_other_bytes_never_are() {
         tools
             .error("read_handle", json!({"handle": document}))
             .await
-            .contains("application/pdf, 5000 bytes")
+            .contains("is not text, a PDF or a picture")
     );
     assert!(
         tools
