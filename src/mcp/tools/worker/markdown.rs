@@ -5,17 +5,22 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Write;
 use std::io;
 
-use htmd::element_handler::{HandlerResult, Handlers};
+use htmd::element_handler::{Context, HandlerResult, Handlers};
 use htmd::node::Node;
 use htmd::{Element, HtmlToMarkdown};
+
+use grid::is_one_of;
 
 pub fn from_html(html: &str) -> io::Result<String> {
     HtmlToMarkdown::builder()
         .skip_tags(UNSEEN.to_vec())
         .add_handler(MEANINGFUL.to_vec(), keep_tags)
         .add_handler(vec!["math"], formula)
+        .add_handler(vec!["a"], link)
+        .add_handler(vec!["ol"], numbered_list)
         .add_handler(vec!["table"], table::convert)
         .build()
         .convert(html)
@@ -27,6 +32,42 @@ fn keep_tags(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult
         (element.tag, handlers.walk_children_content(element.node, element.context));
     let is_blank = content.trim().is_empty();
     Some(if is_blank { content } else { format!("<{tag}>{content}</{tag}>") }.into())
+}
+
+/// A link's text is one line, so a table inside it goes before the link.
+fn link(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let table = element.node.find(|node| is_one_of(node, &["table"]));
+    let Some((_, target)) = table.zip(element.node.attr("href")) else {
+        return handlers.fallback(element);
+    };
+    let content = handlers.walk_children_content(element.node, Context::BLOCK);
+    Some(format!("{content}[Link]({})\n\n", &*target).into())
+}
+
+/// The converter only counts upwards from `start`. A list may also count down, or skip numbers.
+fn numbered_list(handlers: &dyn Handlers, list: &Element) -> Option<HandlerResult> {
+    let number_in = |node: &Node, name| node.attr(name)?.trim().parse::<i64>().ok();
+    let (children, is_reversed) = (list.node.children(), list.node.attr("reversed").is_some());
+    if !is_reversed && children.iter().all(|child| number_in(&child, "value").is_none()) {
+        return handlers.fallback(list);
+    }
+    let count = children.iter().filter(|child| is_one_of(child, &["li"])).count();
+    let (first, step) = if is_reversed { (count as i64, -1) } else { (1, 1) };
+    let (mut text, mut next) =
+        (String::from("\n\n"), number_in(list.node, "start").unwrap_or(first));
+    for child in &children {
+        let content =
+            handlers.handle(&child, Context::BLOCK).map(|it| it.content).unwrap_or_default();
+        let content = content.trim().replace('\n', "\n    ");
+        if is_one_of(&child, &["li"]) {
+            let number = number_in(&child, "value").unwrap_or(next);
+            _ = writeln!(text, "{number}. {content}");
+            next = number.saturating_add(step);
+        } else if !content.is_empty() {
+            _ = writeln!(text, "    {content}");
+        }
+    }
+    Some((text + "\n").into())
 }
 
 /// A formula's own text form is far shorter than its MathML.

@@ -59,6 +59,9 @@ fn markup_that_changes_a_number_stays() {
         ("<code>2<sup>31</sup></code>", "`2<sup>31</sup>`"),
         ("<pre><code>2<sup>31</sup></code></pre>", "```\n2<sup>31</sup>\n```"),
         ("1<sup></sup>0", "10"),
+        ("<ol><li>a <li value=9>b <li>c</ol>", "1. a\n9. b\n10. c"),
+        ("<ol reversed> <li>a <li>b</ol>", "2. a\n1. b"),
+        ("<a href=/x><table><tr><th>1<th>2</table></a>", "| 1 | 2 |\n| --- | --- |\n\n[Link](/x)"),
         ("<select><option>10<option>20</select>", "10\n\n20"),
     ] {
         assert_eq!(from_html(html).unwrap(), expected);
