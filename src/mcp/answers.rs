@@ -66,8 +66,9 @@ impl Relay {
             _ if outline.is_request() => {}
             // It may have been the answer to its id, or with none, to any call. Each of those fails
             // unless its answer comes soon.
-            (_, id) => {
-                for (key, grace) in self.calls.suspect(id.map(calls::key)) {
+            (doubt, id) => {
+                let is_likely = matches!(doubt, Doubt::None);
+                for (key, grace) in self.calls.suspect(id.map(calls::key), is_likely) {
                     let why = format!("{why}. No answer followed; the call may have taken effect.");
                     let relay = self.clone();
                     tokio::spawn(async move {
@@ -116,7 +117,7 @@ impl Relay {
             }
             _ => self.send_client(vec![message.clone()]).await,
         }
-        answers.iter().for_each(|(key, _)| self.calls.forget(key));
+        answers.iter().for_each(|(key, _)| self.calls.forget_answered(key));
     }
 
     /// Keeps what later messages depend on.

@@ -145,6 +145,13 @@ impl Calls {
         self.changed();
     }
 
+    /// A client that has its answer may have used the id again already.
+    pub fn forget_answered(&self, key: &str) {
+        if !self.is_waiting(key) {
+            self.forget(key);
+        }
+    }
+
     pub fn is_waiting(&self, key: &str) -> bool {
         lock(&self.by_key).get(key).is_some_and(Call::is_waiting)
     }
@@ -158,7 +165,7 @@ impl Calls {
     }
 
     /// The calls that an unreadable line may have been the answer to, and how long each may still take.
-    pub fn suspect(&self, only: Option<String>) -> Vec<(String, Duration)> {
+    pub fn suspect(&self, only: Option<String>, is_likely: bool) -> Vec<(String, Duration)> {
         let mut calls = lock(&self.by_key);
         let named =
             calls.iter_mut().filter(|(key, _)| only.as_ref().is_none_or(|only| only == *key));
@@ -167,7 +174,7 @@ impl Calls {
             call.is_suspect = true;
             // A server may be long in starting.
             let is_first = matches!(call.method.as_str(), "initialize" | "server/discover");
-            (key.clone(), Duration::from_secs(if is_first { 60 } else { 3 }))
+            (key.clone(), Duration::from_secs(if is_likely && !is_first { 3 } else { 60 }))
         };
         fresh.map(grace).collect()
     }

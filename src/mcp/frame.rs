@@ -23,7 +23,7 @@ pub struct Broken {
 /// Whether a line was meant as a message.
 pub enum Doubt {
     None,
-    /// Other output comes first on the line. It may be a progress bar's, or a log may be quoting.
+    /// Other output comes first on the line. It may lack its line break, or be a log that quotes.
     AfterOutput,
     /// It was not. Clients pass over such lines.
     Stray,
@@ -65,7 +65,9 @@ impl Frame {
             Self::Whole(bytes) => bytes,
             Self::Dropped(broken) => return Err(broken),
         };
-        let parsed = Node::parse(&bytes);
+        // A progress bar ends in a carriage return, after which a terminal shows only what follows.
+        let shown = || memmem::rfind(&bytes, b"\r{").and_then(|at| Node::parse(&bytes[at..]).ok());
+        let parsed = Node::parse(&bytes).or_else(|error| shown().ok_or(error));
         let Some(&root) = parsed.as_ref().ok().filter(|root| root.is_object() || root.is_array())
         else {
             let cause =

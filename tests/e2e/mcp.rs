@@ -9,7 +9,10 @@ mod forms;
 mod guard;
 mod http;
 mod long_texts;
+mod pdfs;
 mod read_tool;
 mod results;
 mod round_trip;
 mod stdio;
+#[cfg(target_os = "linux")]
+mod worker;

@@ -50,7 +50,8 @@ impl Sighting {
         let rest = &text[start + 4 * sound..];
         let stub = rest.bytes().take(4).take_while(|&byte| is_symbol(byte)).count();
         let has_ellipsis = rest[stub..].starts_with('…') || rest[stub..].starts_with("...");
-        let is_cut_off = stub < 4 && (sound >= 4 || (has_ellipsis && text.len() <= LONGEST_ALONE));
+        let starts_string = start == 0 || bytes[start - 1] == b'"';
+        let is_cut_off = stub < 4 && (sound >= 4 || (has_ellipsis && starts_string));
         let with_slip = (end - 2..=end + LONGEST_ESCAPE).find(|&end| {
             let is_sound = |&back: &usize| is_group(bytes, end - 4 * back, GROUPS - back);
             sound + (1..GROUPS).take_while(is_sound).count() >= GROUPS - 2

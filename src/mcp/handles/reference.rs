@@ -165,7 +165,7 @@ impl Standing {
             before.ends_with(QUOTES) && after.trim_start_matches('\\').starts_with(QUOTES);
         // Some scripts have no blanks between their words.
         let is_word = text.len() <= LONGEST
-            && (text.trim().bytes().all(|byte| byte.is_ascii_graphic())
+            && (text.trim().bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
                 || before.chars().chain(after.chars()).count() == 1);
         match ends_data_url_header(before) {
             true => Self::DataUrl,

@@ -8,7 +8,7 @@ use crate::harness::{Answer, Gate, Relay, Request, pdf, sha256};
 
 #[tokio::test]
 async fn each_captured_result_gives_one_handle_for_every_copy_of_its_file() {
-    let gate = Gate::start(&[], "").await;
+    let gate = Gate::start(&[], HIDDEN).await;
     let mut relay = Relay::start(&gate).await;
     let png = ("iVBOR", "image/png");
     for (name, (start, media_type)) in [
@@ -23,7 +23,8 @@ async fn each_captured_result_gives_one_handle_for_every_copy_of_its_file() {
         assert_eq!(stowed["files"].as_array().unwrap().len(), 1, "{name}");
         assert_eq!(stowed["files"][0]["mediaType"], media_type, "{name}");
         assert_eq!(stowed["files"][0]["sha256"], sha256(STANDARD.decode(&encoded).unwrap()));
-        let copies = stowed["document"].to_string().matches(&handle(&stowed)).count();
+        let copies =
+            stowed["document"].to_string().matches(&format!("{}\"", handle(&stowed))).count();
         assert_eq!(copies, capture.to_string().matches(&encoded).count(), "{name}");
 
         let relayed = relay.result_of("tools/call", capture["result"].clone()).await;
@@ -42,9 +43,11 @@ async fn captured_untyped_strings_are_swapped_in_place_from_min_size_up() {
         let capture = capture(&format!("python-2026-07-28-{name}.response"));
         assert_eq!(stow(&usual, &capture).await, json!({"document": capture, "files": []}));
         let (encoded, stowed) = (base64_in(&capture, "iVBOR"), stow(&eager, &capture).await);
-        assert_eq!(stowed["document"], replaced(&capture, &encoded, &handle(&stowed)));
-        let relayed = relay.result_of("tools/call", capture["result"].clone()).await;
-        assert_eq!(replaced(&relayed, &base64_in(&relayed, "ZmlsZT"), &encoded), capture["result"]);
+        let mut result = stowed["document"]["result"].clone();
+        assert_eq!(relay.result_of("tools/call", capture["result"].clone()).await, result);
+        let note = result["content"].as_array_mut().unwrap().pop().unwrap();
+        assert!(note.to_string().contains(&handle(&stowed)), "{note}");
+        assert_eq!(result, replaced(&capture["result"], &encoded, &handle(&stowed)));
     }
 }
 
@@ -67,7 +70,7 @@ async fn captured_calls_are_restored_from_handles() {
 #[tokio::test]
 async fn a_block_becomes_text_and_structured_content_keeps_its_shape() {
     let (gate, capture) =
-        (Gate::start(&[], "").await, capture("filesystem-read_media_file-png.response"));
+        (Gate::start(&[], HIDDEN).await, capture("filesystem-read_media_file-png.response"));
     let stowed = stow(&gate, &capture).await;
     let result = &stowed["document"]["result"];
     assert_eq!(result["content"][0], json!({"type": "text", "text": handle(&stowed)}));
@@ -182,3 +185,5 @@ fn base64_in(document: &Value, start: &str) -> String {
 fn replaced(document: &Value, from: &str, to: &str) -> Value {
     serde_json::from_str(&document.to_string().replace(from, to)).unwrap()
 }
+
+const HIDDEN: &str = "handles.show_types = []";

@@ -42,7 +42,7 @@ async fn a_shown_picture_stays_under_its_true_type_and_gets_a_handle_too() {
 
 #[tokio::test]
 async fn a_replaced_block_keeps_its_annotations_and_is_always_a_valid_one() {
-    let setup = Setup::new(&[], "").await;
+    let setup = Setup::new(&[], "handles.show_types = []").await;
     let (mut relay, audience) = (Relay::start(&setup).await, json!({"audience": ["user"]}));
     for kind in ["image", "blob"] {
         let block =

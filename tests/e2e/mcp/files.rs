@@ -53,7 +53,7 @@ async fn an_unknown_or_mangled_handle_never_reaches_the_tool() {
     let (setup, elsewhere) = (Setup::new(&[], "").await, Setup::new(&[], "").await);
     let mut relay = Relay::start(&setup).await;
     let (good, unknown) = (relay.stow(b"a").await, Relay::start(&elsewhere).await.stow(b"a").await);
-    let mangled = [&good[..39], &good[..30], &format!("{good}=="), &format!("{}...", &good[..32])];
+    let mangled = [&good[..39], &good[..30], &format!("{}...", &good[..32])];
     for bad in
         [&unknown, &format!("data:a/b;base64,{unknown}")].map(String::as_str).iter().chain(&mangled)
     {

@@ -108,6 +108,7 @@ async fn a_handle_in_other_quotes_or_inside_a_word_is_refused() {
         r#"{"note": "He said, \"@\", and left"}"#,
         "/tmp/@",
         "@#bytes",
+        "@==",
     ] {
         let refusal = relay.refusal_of(json!([text.replace('@', &handle)])).await;
         assert!(refusal.contains("#base64"), "{text}: {refusal}");

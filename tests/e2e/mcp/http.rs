@@ -145,7 +145,7 @@ async fn every_failure_of_the_server_ends_in_an_error_for_the_call() {
     let oversized = Relay::answer(1, json!("x".repeat(100_000)));
     for (reply, expected) in [
         (Reply::status(401), "--header"),
-        (Reply::redirect("/mcp/"), "redirects are not followed"),
+        (Reply::redirect("/mcp/"), "give --url the final address"),
         (Reply::status(502).body("<html>"), "status 502"),
         (Reply::status(400).body(own.to_string()), "-32022"),
         (Reply::ok("<html>"), "not JSON-RPC"),

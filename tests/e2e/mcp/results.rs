@@ -146,18 +146,12 @@ async fn ten_reads_of_a_file_store_it_once() {
 }
 
 #[tokio::test]
-async fn an_answer_behind_other_output_on_its_line_is_an_error_unless_the_real_one_follows() {
+async fn an_answer_behind_a_progress_bar_arrives() {
     let setup = Setup::new(&[], "").await;
     let mut relay = Relay::start(&setup).await;
-    for id in [1, 2] {
-        relay.client.send(Relay::call(id, json!({}))).await;
-        relay.server.next().await;
-    }
-    relay.server.send(format!("sending {}", Relay::answer(1, json!({})))).await;
-    relay.server.send(Relay::answer(1, json!({}))).await;
-    relay.server.send(format!("[50%]\r{}", Relay::answer(2, json!({})))).await;
-    assert_eq!(relay.client.next().await, Relay::answer(1, json!({})));
-    assert!(relay.tool_error(2).await.contains("50%"));
+    relay.arguments_of(json!({})).await;
+    relay.server.send(format!("[10%]\r[50%]\r{}\r", Relay::answer("in", json!({})))).await;
+    assert_eq!(relay.client.next().await, Relay::answer("in", json!({})));
 }
 
 fn read(document: &str) -> Value {

@@ -79,14 +79,16 @@ async fn a_text_file_of_base64_is_written_back_in_its_lines() {
 async fn a_handle_in_json_or_a_data_url_is_the_file_and_one_in_prose_stays() {
     let setup = Setup::new(&[], "").await;
     let mut relay = Relay::start(&setup).await;
-    let (handle, unknown) = (relay.stow(b"abc").await, b64(format!("file:{}", "a".repeat(25))));
+    let elsewhere = Setup::new(&[], "").await;
+    let (handle, unknown) =
+        (relay.stow(b"abc").await, Relay::start(&elsewhere).await.stow(b"a").await);
     let places = |file: &str| {
         let inner = json!({"a": [file]}).to_string();
         json!([json!({"b": inner}).to_string(), inner, format!("![](data:a/b;base64,{file})")])
     };
     assert_eq!(relay.arguments_of(places(&handle)).await, places("YWJj"));
     let prose =
-        json!([format!("I kept {handle} for you"), format!("It is: \"{handle}\", and {unknown}.")]);
+        json!([format!("I kept {handle} for you"), format!("It is {handle}, and {unknown}.")]);
     assert_eq!(relay.arguments_of(prose.clone()).await, prose);
 }
 
