@@ -17,7 +17,6 @@ mod schema;
 mod tools;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -31,7 +30,7 @@ use crate::json::Node;
 use crate::refusal::Refusal;
 use calls::{Calls, Fault};
 use catalog::Catalog;
-use copies::Copies;
+pub use copies::Copies;
 pub use folders::Folders;
 #[cfg(any(test, fuzzing))]
 pub use frame::Frame;
@@ -47,7 +46,6 @@ pub struct Relay {
     store: StoreClient,
     options: StowOptions,
     takes_embedded: bool,
-    /// `None` for a remote server.
     copies: Option<Copies>,
     server: Transport,
     from_client: Inbox,
@@ -63,7 +61,8 @@ pub struct Relay {
 pub struct RelayOptions {
     pub stow: StowOptions,
     pub embedded: bool,
-    pub copies: Option<PathBuf>,
+    /// `None` for a remote server.
+    pub copies: Option<Copies>,
 }
 
 pub enum Transport {
@@ -99,7 +98,7 @@ impl Relay {
             store,
             options: options.stow,
             takes_embedded: options.embedded,
-            copies: matches!(server, Transport::Child(_)).then(|| Copies::new(options.copies)),
+            copies: options.copies,
             server,
             from_client: inbox("client"),
             from_server: inbox("server"),

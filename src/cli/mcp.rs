@@ -19,7 +19,7 @@ use crate::budget::Budget;
 use crate::config::{Config, Source};
 use crate::files::Files;
 use crate::mcp::handles::StowOptions;
-use crate::mcp::{Endpoint, Relay, RelayOptions, Transport};
+use crate::mcp::{Copies, Endpoint, Relay, RelayOptions, Transport};
 use crate::net::{Roots, mcp_client};
 use crate::observe::{Audience, Observer};
 use crate::policy::{MediaType, Size};
@@ -69,7 +69,7 @@ pub struct Mcp {
     embedded: bool,
 
     /// Put the copies for tools that want a path in DIR [default: .fetchgate in the client's first
-    /// root, or else in the working folder]
+    /// root, or else in a folder that CMD names, or the working folder]
     #[arg(long, value_name = "DIR", conflicts_with = "url")]
     copies: Option<PathBuf>,
 
@@ -115,7 +115,8 @@ impl Mcp {
         }
         let show = (!self.show.is_empty()).then(|| self.show.iter().cloned().collect());
         let stow = StowOptions { show, max_text: self.max_text, ..StowOptions::default() };
-        let options = RelayOptions { stow, embedded: self.embedded, copies: self.copies.clone() };
+        let copies = self.url.is_none().then(|| Copies::new(self.copies.clone(), &self.command));
+        let options = RelayOptions { stow, embedded: self.embedded, copies };
         let relay = |server| Relay::new(local.clone(), store, options, server);
         let signals = Signals::catch()?;
 

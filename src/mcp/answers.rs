@@ -12,6 +12,7 @@ use super::handles::{Document, StowOptions, stow_in, with_note};
 use super::{Relay, Transport, batch, is_json_rpc, root};
 use crate::json::{Node, splice};
 use crate::observe::notice;
+use crate::policy::Size;
 
 impl Relay {
     /// Relays a child's messages until it closes its end.
@@ -31,6 +32,7 @@ impl Relay {
         self.calls.task(params).unwrap_or_else(|| Subject {
             tool: calls::tool_call(call).and_then(|call| Some(call.get("name")?.prefix(MAX_NAME))),
             document: named.and_then(Document::named_in),
+            was_given_files: false,
             shows_apps: self.client_facts.shows_apps(call),
             copies: self.copies.iter().flat_map(|copies| copies.named_in(call.text())).collect(),
         })
@@ -135,7 +137,13 @@ impl Relay {
         if tool.as_ref().is_some_and(|tool| tool.is_hidden_from_model() || tool.knows_handles()) {
             return self.send_client(vec![message.clone()]).await;
         }
+        // An error may quote a file that the tool took for something else, and in any shape.
+        let answer = root(message);
+        let quotes = subject.was_given_files
+            && (answer.get("error").is_some()
+                || answer.pointer("/result/isError").is_some_and(Node::is_true));
         let options = StowOptions {
+            max_text: if quotes { Some(LONGEST_ERROR) } else { self.options.max_text },
             keep_structured: self.tools.constrains_output(subject.tool.as_deref()),
             is_for_app: subject.shows_apps && tool.as_ref().is_some_and(Tool::has_app),
             document: subject.document,
@@ -173,4 +181,5 @@ impl Relay {
     }
 }
 
+const LONGEST_ERROR: Size = Size::kib(4);
 const MAX_NAME: usize = 1024;

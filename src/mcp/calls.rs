@@ -49,6 +49,7 @@ pub struct Subject {
     pub document: Option<Document>,
     /// Whether its client shows MCP Apps.
     pub shows_apps: bool,
+    pub was_given_files: bool,
     /// Those that it may change.
     pub copies: Vec<Arc<Copy>>,
 }
@@ -99,9 +100,10 @@ impl Calls {
         answer
     }
 
-    /// The call has been given the paths of these.
+    /// The call has been given files, and among them the paths of `copies`.
     pub fn lend(&self, key: &str, copies: Vec<Arc<Copy>>) {
         if let Some(call) = lock(&self.by_key).get_mut(key) {
+            call.subject.was_given_files = true;
             call.subject.copies.extend(copies);
         }
     }

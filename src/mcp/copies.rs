@@ -1,7 +1,8 @@
 //! Copies of stored files on disk, for tools that want a path.
 //!
-//! Each lies in a folder of its own, named `EXPIRY-ID-N`, so that any later relay can remove it.
+//! Each lies in a folder of its own, named `EXPIRY-ID-N-NAME`, so that any later relay can remove it.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -23,22 +24,33 @@ use crate::sync::lock;
 pub struct Copies {
     /// From `--copies`.
     folder: Option<PathBuf>,
+    /// Stands in for the client's root.
+    without_root: PathBuf,
     /// Those that this relay has made or used, until they expire.
     made: Arc<Mutex<Vec<Arc<Copy>>>>,
 }
 
 pub struct Copy {
     pub path: String,
-    folder: Arc<Folders>,
+    place: PathBuf,
     /// Of its bytes, when they last got a handle.
     sha256: Mutex<Digest>,
 }
 
 impl Copies {
-    pub fn new(folder: Option<PathBuf>) -> Self {
-        let usual = std::env::current_dir().unwrap_or_default().join(FOLDER);
-        sweep(folder.as_deref().unwrap_or(&usual));
-        Self { folder, made: Arc::default() }
+    /// `command` is the server's.
+    pub fn new(folder: Option<PathBuf>, command: &[OsString]) -> Self {
+        // A server that is given folders, as a file server is, may read nothing outside them.
+        let working = std::env::current_dir().unwrap_or_default();
+        let given: Vec<_> = command
+            .iter()
+            .map(PathBuf::from)
+            .filter(|it| it.is_absolute() && it.is_dir())
+            .collect();
+        let is_inside = given.iter().any(|folder| working.starts_with(folder));
+        let without_root = given.into_iter().next().filter(|_| !is_inside).unwrap_or(working);
+        sweep(folder.as_deref().unwrap_or(&without_root.join(FOLDER)));
+        Self { folder, without_root, made: Arc::default() }
     }
 
     /// A copy that has the file's own bytes. One that a tool has changed is left as it is.
@@ -50,17 +62,17 @@ impl Copies {
     ) -> Result<Arc<Copy>, Refusal> {
         let place = match &self.folder {
             Some(folder) => folder.clone(),
-            None => root.await.or(std::env::current_dir().ok()).unwrap_or_default().join(FOLDER),
+            None => root.await.as_ref().unwrap_or(&self.without_root).join(FOLDER),
         };
         let failed = |error| {
             Refusal::new(Code::InvalidRequest, cannot("put a copy in", place.display(), error).to_string())
                 .hint("Add #base64 or #text to the handle, or ask the user to give the relay --copies DIR.")
         };
-        let folder = Arc::new(self.prepare(&place).map_err(failed)?);
+        let folder = Arc::new(Self::prepare(&place).map_err(failed)?);
         let (expiry, name) = (record.expires_at.as_second(), safe_name(record));
         let mut nth = 0;
         let path = loop {
-            let path = place.join(format!("{expiry}-{}-{nth}/{name}", record.id));
+            let path = place.join(format!("{expiry}-{}-{nth}-{name}/{name}", record.id));
             let path = std::path::absolute(path).map_err(failed)?.display().to_string();
             match digest(&folder, &path).await {
                 Ok(digest) if digest == record.sha256 => break path,
@@ -72,9 +84,13 @@ impl Copies {
                 Err(error) => return Err(failed(error)),
             }
         };
-        let copy = Arc::new(Copy { path, folder, sha256: record.sha256.into() });
-        self.keep_until(record.expires_at, &copy, place);
+        let copy = Arc::new(Copy { path, place, sha256: record.sha256.into() });
+        self.keep_until(record.expires_at, &copy);
         Ok(copy)
+    }
+
+    pub fn sweep_under(root: &Path) {
+        sweep(&root.join(FOLDER));
     }
 
     /// Those whose path a call holds. A model may learn a copy's path from a result.
@@ -83,21 +99,18 @@ impl Copies {
     }
 
     /// Makes the folder, private and ignored by git.
-    fn prepare(&self, place: &Path) -> io::Result<Folders> {
-        // A cloned repository may have a link of that name, which could lead anywhere.
-        if self.folder.is_none() && place.is_symlink() {
-            return Err(io::Error::other("it is a symbolic link"));
-        }
+    fn prepare(place: &Path) -> io::Result<Folders> {
         std::fs::DirBuilder::new().mode(0o700).recursive(true).create(place)?;
+        let folder = open(place)?;
         if let Ok(mut file) = std::fs::File::create_new(place.join(".gitignore")) {
             file.write_all(IGNORED)?;
         }
         sweep(place);
-        Folders::open(&[place.to_owned()])
+        Ok(folder)
     }
 
-    fn keep_until(&self, expiry: Timestamp, copy: &Arc<Copy>, place: PathBuf) {
-        let (made, path) = (self.made.clone(), copy.path.clone());
+    fn keep_until(&self, expiry: Timestamp, copy: &Arc<Copy>) {
+        let (made, path, place) = (self.made.clone(), copy.path.clone(), copy.place.clone());
         let mut copies = lock(&self.made);
         copies.retain(|known| known.path != path);
         copies.push(copy.clone());
@@ -113,28 +126,34 @@ impl Copies {
 impl Copy {
     /// If a tool has changed it: a note with the handle of what it holds now.
     pub async fn change(&self, files: &Files, store: &StoreClient) -> Option<String> {
-        let now = digest(&self.folder, &self.path).await.ok()?;
+        let folder = Arc::new(open(&self.place).ok()?);
+        let now = digest(&folder, &self.path).await.ok()?;
         if std::mem::replace(&mut *lock(&self.sha256), now) == now {
             return None;
         }
         let failed = |error: io::Error| Refusal::new(Code::InvalidRequest, error.to_string());
         let path = &self.path;
-        Some(
-            match self.folder.load(path, files.config(), &files.fetcher.spool, store, failed).await
-            {
-                Ok((id, facts)) => format!(
-                    "The call changed the copy at {path}. The changed file has the handle {} ({}, {} \
+        Some(match folder.load(path, files.config(), &files.fetcher.spool, store, failed).await {
+            Ok((id, facts)) => format!(
+                "The call changed the copy at {path}. The changed file has the handle {} ({}, {} \
                  bytes). Use that from now on: an earlier handle still gives the earlier file.",
-                    id.handle(),
-                    facts.content_type.media_type,
-                    facts.size
-                ),
-                Err(refusal) => format!(
-                    "The call changed the copy at {path}, which could not get a handle: {refusal}."
-                ),
-            },
-        )
+                id.handle(),
+                facts.content_type.media_type,
+                facts.size
+            ),
+            Err(refusal) => format!(
+                "The call changed the copy at {path}, which could not get a handle: {refusal}."
+            ),
+        })
     }
+}
+
+fn open(place: &Path) -> io::Result<Folders> {
+    // A cloned repository may have a link of that name, which could lead anywhere.
+    if place.ends_with(FOLDER) && place.is_symlink() {
+        return Err(io::Error::other("it is a symbolic link"));
+    }
+    Folders::open(&[place.to_owned()])
 }
 
 async fn digest(folder: &Arc<Folders>, path: &str) -> io::Result<Digest> {
@@ -158,17 +177,21 @@ fn safe_name(record: &Record) -> String {
     }
 }
 
-/// Removes the copies that have expired, and nothing else.
+/// Removes the copies that have expired. What a tool has written beside one stays.
 fn sweep(place: &Path) {
-    let is_expired = |name: &str| {
-        let (expiry, rest) = name.split_once('-')?;
-        FileId::parse(rest.split_once('-')?.0)?;
-        Some(expiry.parse::<i64>().ok()? <= Timestamp::now().as_second())
+    let expired_name = |folder: &str| {
+        let [expiry, id, _, name] = folder.splitn(4, '-').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        FileId::parse(id)?;
+        (expiry.parse::<i64>().ok()? <= Timestamp::now().as_second()).then(|| name.to_owned())
     };
-    for entry in std::fs::read_dir(place).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().and_then(is_expired) == Some(true) {
+    let entries = std::fs::read_dir(place).into_iter().flatten().flatten();
+    for folder in entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())) {
+        if let Some(name) = folder.file_name().to_str().and_then(expired_name) {
             // What cannot be removed now is tried again by the next relay.
-            _ = std::fs::remove_dir_all(entry.path());
+            _ = std::fs::remove_file(folder.path().join(name));
+            _ = std::fs::remove_dir(folder.path());
         }
     }
 }

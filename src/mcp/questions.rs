@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
 
+use super::copies::Copies;
 use super::{Relay, calls, root};
 use crate::json::{Node, Object, quote};
 use crate::sync::lock;
@@ -17,8 +18,8 @@ use crate::sync::lock;
 pub struct ClientFacts {
     /// As its `initialize` gave them.
     capabilities: Mutex<String>,
-    /// Its last list of roots, while that still holds.
-    roots: Mutex<Option<String>>,
+    /// The first folder among its roots, while those are known.
+    roots: Mutex<Option<Option<PathBuf>>>,
     /// Told when the client has answered our own `roots/list`.
     asker: Mutex<Option<oneshot::Sender<()>>>,
 }
@@ -43,7 +44,8 @@ impl ClientFacts {
             _ => {}
         }
         if let Some(roots) = calls::answers_in(message).find_map(|answer| answer.get("roots")) {
-            *lock(&self.roots) = Some(roots.text().to_owned());
+            let first = first_folder(roots).inspect(|root| Copies::sweep_under(root));
+            *lock(&self.roots) = Some(first);
         }
         let is_ours = message.get("id").is_some_and(|id| id.is(ROOTS_ID));
         if let Some(asker) = lock(&self.asker).take_if(|_| is_ours) {
@@ -74,13 +76,26 @@ impl Relay {
             let list = Bytes::from(request(&id, "tools/list").with("params", params).to_string());
             let mut answer = self.calls.note_own(root(&list));
             self.send_server(list.into()).await;
-            let Ok(Some(page)) = timeout(PATIENCE, answer.recv()).await else {
+            let Some(page) = self.patiently(&mut answer).await else {
                 self.calls.fail(&quote(&id));
                 return;
             };
             let next = root(&page).pointer("/result/nextCursor").and_then(Node::as_str);
             let Some(next) = next else { return };
             cursor = Some(next.into_owned());
+        }
+    }
+
+    /// A server that does one thing at a time answers only after the calls that it has already.
+    async fn patiently(&self, answer: &mut mpsc::Receiver<Bytes>) -> Option<Bytes> {
+        let deadline = Instant::now() + self.files.config().timeout();
+        loop {
+            // Our own question is one, and the call that it is for another.
+            let is_busy = self.calls.waiting().len() > 2 && Instant::now() < deadline;
+            match timeout(PATIENCE, answer.recv()).await {
+                Err(_) if is_busy => {}
+                answer => return answer.ok()?,
+            }
         }
     }
 
@@ -94,10 +109,13 @@ impl Relay {
             self.send_client(vec![request(ROOTS_ID, "roots/list").to_string().into()]).await;
             _ = asking(&self.backlog, timeout(PATIENCE, answer)).await;
         }
-        let roots = lock(roots).clone()?;
-        let folder = |root: Node| url::Url::parse(&root.get_str("uri")?).ok()?.to_file_path().ok();
-        Node::trusted(&roots).items().filter_map(folder).find(|path| path.is_dir())
+        lock(roots).get_or_insert_default().clone()
     }
+}
+
+fn first_folder(roots: Node) -> Option<PathBuf> {
+    let folder = |root: Node| url::Url::parse(&root.get_str("uri")?).ok()?.to_file_path().ok();
+    roots.items().filter_map(folder).find(|path| path.is_dir())
 }
 
 /// Lets the relay read on while `question` is open. A server may ask the client for something before

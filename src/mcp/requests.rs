@@ -1,6 +1,7 @@
 //! What the client sends. Its handles become files: in a tool's arguments, and in answers to a
 //! server's questions.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use super::frame::Broken;
 use super::handles::{Recipient, expand_in, may_hold_handle};
 use super::questions::asking;
 use super::{Relay, ToServer, batch, not_called, root};
-use crate::files::store::Record;
+use crate::files::store::{FileId, Record};
 use crate::json::{Node, Spliced, splice_with};
 use crate::refusal::Refusal;
 use crate::sync::lock;
@@ -24,7 +25,7 @@ use crate::sync::lock;
 struct Addressee<'a> {
     relay: &'a Relay,
     tool: Option<Tool>,
-    copies: Mutex<Vec<Arc<Copy>>>,
+    copies: Mutex<HashMap<FileId, Arc<Copy>>>,
 }
 
 impl Relay {
@@ -79,6 +80,8 @@ impl Relay {
         let note = |request| self.calls.note(request, || self.subject_of(request));
         let keys: Vec<_> = requests().filter_map(note).collect();
         match self.expand(&original).await {
+            // The client has cancelled it meanwhile.
+            Ok(_) if !keys.is_empty() && !keys.iter().any(|key| self.calls.is_waiting(key)) => {}
             Ok(pieces) => self.send_server(ToServer { original, pieces }).await,
             Err(refusal) => {
                 self.close(&keys, &not_called(&refusal)).await;
@@ -99,7 +102,10 @@ impl Relay {
     /// The message in pieces, with each handle replaced.
     async fn expand(self: &Arc<Self>, message: &Bytes) -> Result<Vec<Bytes>, Refusal> {
         let (root, mut edits) = (root(message), Vec::new());
-        let requests: Vec<_> = batch(root).filter(|it| may_hold_handle(it.text())).collect();
+        // A tool's definition also says whether its result is for an app.
+        let needs_tool =
+            |it: &Node| may_hold_handle(it.text()) || self.client_facts.shows_apps(*it);
+        let requests: Vec<_> = batch(root).filter(needs_tool).collect();
         for request in requests {
             let tool = self.tool_for(request).await;
             if tool.as_ref().is_some_and(Tool::knows_handles) {
@@ -112,8 +118,8 @@ impl Relay {
                 let pieces = expand_in(&self.files, &self.store, &json, &addressee).await?;
                 edits.push((input.range_in(root), pieces));
             }
-            if let Some(key) = calls::request_key(request) {
-                self.calls.lend(&key, std::mem::take(&mut lock(&addressee.copies)));
+            if let Some(key) = calls::request_key(request).filter(|_| !edits.is_empty()) {
+                self.calls.lend(&key, lock(&addressee.copies).values().cloned().collect());
             }
         }
         let pieces =
@@ -141,8 +147,11 @@ impl Recipient for Addressee<'_> {
     fn copy<'a>(&'a self, record: &'a Record) -> BoxFuture<'a, Result<String, Refusal>> {
         let Some(copies) = &self.relay.copies else { return ().copy(record) };
         Box::pin(async move {
+            if let Some(copy) = lock(&self.copies).get(&record.id) {
+                return Ok(copy.path.clone());
+            }
             let copy = copies.make(record, &self.relay.store, self.relay.first_root()).await?;
-            lock(&self.copies).push(copy.clone());
+            lock(&self.copies).insert(record.id, copy.clone());
             Ok(copy.path.clone())
         })
     }
@@ -157,9 +166,10 @@ fn inputs(message: Node<'_>) -> Vec<(Node<'_>, bool)> {
     inputs.filter(|(input, _)| may_hold_handle(input.text())).collect()
 }
 
-/// An answer, such as the client's roots, does not wait behind a call that may depend on it.
+/// A call that waits for the server must not hold up the answer or cancellation that would free it.
 fn overtakes(message: &Bytes) -> bool {
-    message.len() <= SHORT && is_answer(root(message)) && !may_hold_handle(root(message).text())
+    let is_urgent = |it| is_answer(it) || calls::cancelled_key(it).is_some();
+    message.len() <= SHORT && is_urgent(root(message)) && !may_hold_handle(root(message).text())
 }
 
 fn is_answer(message: Node) -> bool {

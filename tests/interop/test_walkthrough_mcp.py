@@ -6,10 +6,10 @@ import re
 from contextlib import AsyncExitStack
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 
 from agents.files import pdf
-from desktop.client import RECOMMENDED, content_of
+from desktop.client import content_of
 from harness import tools
 from harness.gate import finish
 from harness.walkthrough import Page
@@ -42,7 +42,12 @@ def read(stage):
 
 def client(page, command, args):
     place = {"env": page.environment, "cwd": page.folder}
-    return Client(StdioServerParameters(command=command, args=args, **place))
+
+    async def roots(_):
+        return types.ListRootsResult(roots=[types.Root(uri=(page.folder / "Documents").as_uri())])
+
+    server = StdioServerParameters(command=command, args=args, **place)
+    return Client(server, list_roots_callback=roots, mode="legacy")
 
 
 def handle_in(result):
@@ -56,9 +61,9 @@ def handle_in(result):
 async def test_a_file_is_downloaded_saved_and_read_by_its_handle(read, stage):
     page = read("docs/walkthrough-mcp.md")
     stage.origin.file("/report.pdf", REPORT, "application/pdf")
-    entries = json.loads(page.block("json", "mcpServers"))["mcpServers"]
-    # The benchmark of what a model reads says that it uses this set-up.
-    assert entries["files"]["args"][1:5] == RECOMMENDED
+    (page.folder / "mcp.json").write_text(page.block("json", "mcpServers"))
+    finish(page.command("fetchgate wrap"), page.environment)
+    entries = json.loads((page.folder / "mcp.json").read_text())["mcpServers"]
 
     async with AsyncExitStack() as running:
         servers = {
@@ -70,8 +75,8 @@ async def test_a_file_is_downloaded_saved_and_read_by_its_handle(read, stage):
             server, tool, arguments = line.split(" ", 2)
             return await servers[server.removesuffix(":")].call_tool(tool, json.loads(arguments))
 
-        fetch, save = page.block("text", "save_handle").splitlines()
-        await call(save.replace("Zmls…", handle_in(await call(fetch))))
+        fetch, move = page.block("text", "move_file").splitlines()
+        await call(move.replace("Zmls…", handle_in(await call(fetch))))
         assert (page.folder / "Documents/report.pdf").read_bytes() == REPORT
 
         page.environment["HANDLE"] = handle_in(await call(page.block("text", "read_media_file")))

@@ -25,6 +25,8 @@ impl Serving {
     }
 
     pub fn check(config: &Config) -> Result<(), Refusal> {
+        // Two that look at once would each take the other's lock for a daemon's.
+        let _turn = File::open(&config.state_dir).and_then(|folder| folder.lock().map(|()| folder));
         let file = path(config).and_then(|path| File::open(path).ok());
         if file.is_some_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock))) {
             return Ok(());

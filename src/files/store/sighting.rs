@@ -26,6 +26,7 @@ impl Sighting {
         let at = move |start: &'static str| memmem::find_iter(bytes, start);
         let mistaken = at("ZT").filter_map(move |second| with_wrong_start(bytes, second));
         let mistaken = mistaken.chain(at(FileId::BYTES_START).filter_map(|at| decoded(bytes, at)));
+        let mistaken = mistaken.chain(at(IN_LOWER_CASE).map(|at| at..at + IN_LOWER_CASE.len()));
         let whole_characters =
             |Range { start, end }| text.floor_char_boundary(start)..text.ceil_char_boundary(end);
         at(FIRST_GROUP)
@@ -51,18 +52,24 @@ impl Sighting {
         let stub = rest.bytes().take(4).take_while(|&byte| is_symbol(byte)).count();
         let has_ellipsis = rest[stub..].starts_with('…') || rest[stub..].starts_with("...");
         let starts_string = start == 0 || bytes[start - 1] == b'"';
-        let is_cut_off = stub < 4 && (sound >= 4 || (has_ellipsis && starts_string));
-        let with_slip = (end - 2..=end + LONGEST_ESCAPE).find(|&end| {
-            let is_sound = |&back: &usize| is_group(bytes, end - 4 * back, GROUPS - back);
-            sound + (1..GROUPS).take_while(is_sound).count() >= GROUPS - 2
+        let is_cut_off = stub < 4
+            && !rest[stub..].starts_with('=')
+            && (sound >= 4 || (starts_string && (has_ellipsis || sound == 3)));
+        let with_slips = (end - 2..=end + LONGEST_ESCAPE).find(|&end| {
+            let is_sound = |&nth: &usize| {
+                is_group(bytes, start + 4 * nth, nth)
+                    || (nth > 0 && is_group(bytes, end - 4 * (GROUPS - nth), nth))
+            };
+            (0..GROUPS).filter(is_sound).count() >= GROUPS - MOST_SPOILT
         });
-        let end = with_slip.or(is_cut_off.then_some(start + 4 * sound + stub))?;
+        let end = with_slips.or(is_cut_off.then_some(start + 4 * sound + stub))?;
         apart(bytes, start..end.min(text.len())).map(|range| Self { range, id: None })
     }
 }
 
 fn with_wrong_start(text: &[u8], second: usize) -> Option<Range<usize>> {
-    let is_rest = (1..GROUPS).all(|nth| is_group(text, second + 4 * (nth - 1), nth));
+    let is_sound = |&nth: &usize| is_group(text, second + 4 * (nth - 1), nth);
+    let is_rest = is_sound(&1) && (1..GROUPS).filter(is_sound).count() >= GROUPS - MOST_SPOILT;
     let is_wrong = is_rest && !text[..second].ends_with(FIRST_GROUP.as_bytes());
     is_wrong.then(|| apart(text, second.saturating_sub(4)..second + FileId::HANDLE_LEN - 4))?
 }
@@ -93,7 +100,9 @@ fn is_group(text: &[u8], at: usize, nth: usize) -> bool {
 }
 
 const GROUPS: usize = FileId::HANDLE_LEN / 4;
+const MOST_SPOILT: usize = 3;
 const FIRST_GROUP: &str = "Zmls";
+const IN_LOWER_CASE: &str = "zmlszt";
 const LONGEST_ALONE: usize = 48;
 /// A wrong character, as JSON may write it.
 const LONGEST_ESCAPE: usize = 12;
@@ -124,8 +133,14 @@ mod tests {
     #[test]
     fn other_text_that_starts_alike_is_no_handle() {
         let long = format!("file:{}", "abcdefghij".repeat(2)) + "/" + &"klmnop".repeat(20);
-        for text in ["file:///home/me/Documents/a.pdf", "file:notes.txt", "filename", "file", &long]
-        {
+        for text in [
+            "file:///home/me/Documents/a.pdf",
+            "file:notes.txt",
+            "file:database",
+            "filename",
+            "file",
+            &long,
+        ] {
             assert_eq!(Sighting::all_in(&STANDARD.encode(text)).count(), 0, "{text}");
             assert_eq!(Sighting::all_in(text).count(), 0, "{text}");
         }

@@ -3,6 +3,7 @@
 
 use super::Written;
 use crate::json::Node;
+use crate::policy::is_text;
 
 /// By its extension.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +24,8 @@ impl Document {
 
     pub fn named(name: &str) -> Option<Self> {
         let (_, extension) = name.rsplit_once('.')?;
-        let mut known = MAY_BE_JSON.split(' ').chain(NEVER_JSON.split(' '));
+        let mut known =
+            [JSON, MAY_BE_JSON, NEVER_JSON].into_iter().flat_map(|list| list.split(' '));
         known.find(|known| known.eq_ignore_ascii_case(extension)).map(Self)
     }
 
@@ -34,19 +36,30 @@ impl Document {
     /// Whether a text that is JSON, with `value` as one of its strings, is the server's wrapper
     /// around a file, and not the document.
     pub fn is_wrapper(self, text: &str, value: Written) -> bool {
-        let start = || value.blocks().next().and_then(Result::ok).unwrap_or_default();
-        !self.may_be_json() || (value.0.len() > text.len() / 2 && crate::policy::is_text(&start()))
+        let start = value.blocks().next().and_then(Result::ok).unwrap_or_default();
+        let could_be_it = match self.is_json() {
+            true => {
+                String::from_utf8_lossy(&start).trim_start_matches(BLANKS).starts_with(['{', '['])
+            }
+            false => is_text(&start),
+        };
+        !self.may_be_json() || (could_be_it && value.0.len() > text.len() / 2)
+    }
+
+    pub fn is_json(self) -> bool {
+        JSON.split(' ').any(|extension| extension == self.0)
     }
 
     fn may_be_json(self) -> bool {
-        MAY_BE_JSON.split(' ').any(|extension| extension == self.0)
+        !NEVER_JSON.split(' ').any(|extension| extension == self.0)
     }
 }
 
+const BLANKS: [char; 5] = ['\u{feff}', ' ', '\t', '\r', '\n'];
 /// A longer string is content, and names nothing.
 const LONGEST: usize = 4096;
-const MAY_BE_JSON: &str =
-    "ipynb json jsonc json5 jsonl ndjson geojson gltf har excalidraw txt text log yaml yml";
+const JSON: &str = "ipynb json jsonc json5 jsonl ndjson geojson gltf har excalidraw";
+const MAY_BE_JSON: &str = "txt text log yaml yml";
 const NEVER_JSON: &str = "html htm xhtml mhtml md mdx markdown qmd rmd rst adoc org tex svg xml \
     drawio plist resx eml mbox ics vcf csv tsv sql toml ini css scss less js mjs cjs jsx ts tsx vue \
     svelte py rb php rs go java kt swift c h cpp cs sh ps1";

@@ -143,6 +143,7 @@ impl Finder<'_> {
                 return Ok(());
             }
             let found = match self.whole(node, root, path) {
+                Some(_) if self.is_in_parsed_document(path) => Vec::new(),
                 Some(place) => {
                     let admitted = self.admit(place)?;
                     if let (Some(_), [parent @ .., Step::Key(_)]) = (&admitted, path) {
@@ -246,8 +247,7 @@ impl Finder<'_> {
         };
         let header: String =
             unescaped(&root.text()[string.content_in(root).start..range.start]).collect();
-        let surroundings =
-            last_break.map(|_| Surroundings::of(header.len()..header.len(), &header));
+        let surroundings = last_break.map(|_| Surroundings::of((&header, false), ("", false)));
         let place = Place::new(range, likeness, stated.unwrap_or(Label::NONE));
         Some(Place { position, surroundings, ..place })
     }
@@ -286,10 +286,11 @@ impl Finder<'_> {
         let mut to_root = range_mapper(string, root);
         for (nth, (place, range)) in places.iter_mut().zip(&ranges).enumerate() {
             // The files on either side will be handles when a model sees this one.
-            let start = nth.checked_sub(1).map_or(0, |previous| ranges[previous].end);
-            let end = ranges.get(nth + 1).map_or(text.len(), |next| next.start);
-            let within = range.start - start..range.end - start;
-            place.surroundings = Some(Surroundings::of(within, &text[start..end]));
+            let (previous, next) = (nth.checked_sub(1).map(|it| &ranges[it]), ranges.get(nth + 1));
+            let before = &text[previous.map_or(0, |it| it.end)..range.start];
+            let after = &text[range.end..next.map_or(text.len(), |it| it.start)];
+            place.surroundings =
+                Some(Surroundings::of((before, previous.is_some()), (after, next.is_some())));
             (place.position, place.range) =
                 (position_of(range.clone(), &text), to_root(range.clone()));
             place.is_in_text = true;
@@ -331,6 +332,12 @@ impl Finder<'_> {
         is_text
             && Size(size.saturating_sub(recognised.map(|place| place.range.len()).sum()) as u64)
                 > limit
+    }
+
+    /// A server may give a JSON document as a structure, and not as a text.
+    fn is_in_parsed_document(&self, path: &[Step]) -> bool {
+        let depth = path.iter().skip_while(|step| !step.is("structuredContent")).count();
+        self.search.document.is_some_and(Document::is_json) && depth > WRAPPER_DEPTH
     }
 
     /// What the protocol says a client must hand back, display or act on exactly as it came.
@@ -393,6 +400,8 @@ fn is_structured(path: &[Step]) -> bool {
 /// A string is not worth a handle unless it is longer than one.
 const SHORTEST: usize = 39;
 const HEADER: usize = 256;
+/// As of `structuredContent.file.data`.
+const WRAPPER_DEPTH: usize = 3;
 const MAX_NESTING: usize = 3;
 /// A result often holds each file in its text and again in `structuredContent`.
 const COPIES: usize = 2;

@@ -63,6 +63,8 @@ pub fn resource(other: Node, text: &str) -> String {
     entry.with_str("mimeType", "text/plain").with_str("text", text).to_string()
 }
 
+pub const EMBEDDED_FILES: &str = "Files in the text are replaced by handles, which start with Zmls and take \
+    the suffixes #base64, #text, #path and #url.";
 const USE: &str = "Give a tool the handle in place of the file. To choose what the tool gets, add \
     #base64, #text, #path (a copy on disk) or #url (a link).";
 const MOST_LISTED: usize = 10;

@@ -135,8 +135,8 @@ impl Reference {
             // Two notes may share the line break between them.
             let range =
                 range.start.max(references.last().map_or(0, |last| last.range.end))..range.end;
-            let surroundings =
-                (!is_alone || text.trim() != text).then(|| Surroundings::of(handle.clone(), text));
+            let surroundings = (!is_alone || text.trim() != text)
+                .then(|| Surroundings::of((before, false), (&text[handle.end..], false)));
             references.push(Self { id, suffix, standing, surroundings, handle, range });
         }
         Ok(references)

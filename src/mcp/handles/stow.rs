@@ -150,6 +150,10 @@ impl Stowing<'_> {
         let required = files.iter().filter(|place| !place.is_in_text).count();
         for place in files {
             let copies = &copies[&fingerprint(place.content(self.root))];
+            // It could not be put back.
+            if place.surroundings.as_ref().is_some_and(|it| !copies.places.contains(it)) {
+                continue;
+            }
             let reserved = if place.is_in_text { required } else { 0 };
             match self.swap(&place, copies, reserved).await {
                 // Invalid base64 stays as the server sent it. The client may still be able to use
@@ -326,7 +330,8 @@ impl Copies {
             self.label = Some(place.label.clone());
         }
         self.filename = self.filename.take().or(place.filename.clone());
-        self.places.extend(place.surroundings.clone().filter(|it| !self.places.contains(it)));
+        let is_new = |it: &_| self.places.len() < MOST_PLACES && !self.places.contains(it);
+        self.places.extend(place.surroundings.clone().filter(is_new));
         self.is_in_prose |= place.position == Position::Elsewhere;
     }
 }
@@ -336,3 +341,6 @@ fn fingerprint(content: Written) -> (u64, Vec<u8>) {
     let symbols = content.runs().flat_map(Cow::into_owned).filter(u8::is_ascii_alphanumeric);
     (content.size(), symbols.take(256).collect())
 }
+
+/// For one file. More would not fit in its record.
+const MOST_PLACES: usize = 100;

@@ -13,6 +13,7 @@ use super::{Answer, PASS_IT_ON, PDF, Toolbox, for_model, handle_blocks, wrong};
 use crate::files::download::{Downloaded, FetchRequest};
 use crate::files::store::FileId;
 use crate::files::{Checks, Facts};
+use crate::mcp::handles::Document;
 use crate::net;
 use crate::observe::Audit;
 use crate::policy::{Expectation, Label, Size, Target};
@@ -87,7 +88,8 @@ impl Toolbox {
         let Facts { size, content_type: Label { media_type, .. }, .. } = &page.facts;
         let fits = Size(*size) <= text::longest(self.config());
         if media_type.is_text() && fits {
-            let form = if media_type.is_html() && !is_raw { Form::Markdown } else { Form::Raw };
+            let raw = || Form::Raw(page.url.split(['?', '#']).next().and_then(Document::named));
+            let form = if media_type.is_html() && !is_raw { Form::Markdown } else { raw() };
             return Ok(vec![ContentBlock::text(self.part_of(&page, form, window).await?)]);
         }
         let mut blocks = handle_blocks(page.id, media_type, *size);

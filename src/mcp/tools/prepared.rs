@@ -11,14 +11,15 @@ use super::worker::Job;
 use crate::files::store::FileId;
 use crate::files::{Checks, Intake};
 use crate::json::{Node, quote};
-use crate::mcp::handles::{StowOptions, stow_in};
+use crate::mcp::handles::{Document, EMBEDDED_FILES, StowOptions, stow_in};
 use crate::policy::{Expectation, Label, Size};
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
-    Raw,
+    /// With the document that its URL names, if any.
+    Raw(Option<Document>),
     Markdown,
     PdfText,
 }
@@ -56,10 +57,16 @@ impl Toolbox {
         let original = self.store.read(file).await?;
         let bytes: BytesMut = original.content.try_collect().await?;
         let mut text = self.convert(bytes, &original.label, form).await?;
-        let whole = StowOptions { max_text: Some(Size(u64::MAX)), ..StowOptions::default() };
+        let document = if let Form::Raw(document) = form { document } else { None };
+        let whole =
+            StowOptions { max_text: Some(Size(u64::MAX)), document, ..StowOptions::default() };
         // Files inside the text become handles. If that fails, the text is still of use as it is.
         if let Ok(stowed) = stow_in(&self.store, Bytes::from(quote(&text.content)), whole).await {
-            text.content = Node::parse(&stowed.concat())?.as_str().unwrap_or_default().into_owned();
+            let stowed = Node::parse(&stowed.concat())?.as_str().unwrap_or_default().into_owned();
+            if stowed != text.content {
+                text.warning += &format!(" {EMBEDDED_FILES}");
+            }
+            text.content = stowed;
         }
         let checks = Checks {
             label: Label::parse("text/plain; charset=utf-8"),
@@ -78,7 +85,7 @@ impl Toolbox {
 
     async fn convert(&self, bytes: BytesMut, label: &Label, form: Form) -> Result<Text, Refusal> {
         match form {
-            Form::Raw => Ok(Text::decode(&bytes, label)),
+            Form::Raw(_) => Ok(Text::decode(&bytes, label)),
             Form::Markdown => {
                 let html = Text::decode(&bytes, label);
                 drop(bytes);

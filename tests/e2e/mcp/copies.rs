@@ -88,12 +88,14 @@ async fn a_copy_goes_with_its_handle_and_nothing_else_does() {
     let handle = relay.stow(b"a").await;
     let path = path_of(&mut relay, &handle).await;
     fs::create_dir(setup.sandbox.path(".fetchgate/1-mine-0")).unwrap();
+    fs::write(path.with_extension("out"), "what a tool made").unwrap();
     let gone = async {
-        while path.parent().unwrap().exists() {
+        while path.exists() {
             relay.assert_idle().await;
         }
     };
     eventually("the copy to go", gone).await;
+    assert!(path.with_extension("out").exists());
     assert!(setup.sandbox.path(".fetchgate/1-mine-0").exists());
 }
 

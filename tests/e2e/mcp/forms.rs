@@ -125,6 +125,7 @@ async fn a_handle_in_prose_is_never_expanded_wherever_it_was_taken_from() {
         "@\n",
         "@.",
         "It is @.",
+        "Attached is: @\nSize: 7",
         r#"{"data": "@"}"#,
         "![](data:;base64,@)",
         "A: b\n\n@\n\n--",
@@ -132,8 +133,22 @@ async fn a_handle_in_prose_is_never_expanded_wherever_it_was_taken_from() {
     for source in sources {
         handles.push(handle_in(&relay.text_of(&source.replace('@', &file)).await).to_owned());
     }
-    let words =
-        ["Attached", "is", "it", "the", "file", "see", "Zoë", "data:", "12", "附件", "(a)", "--"];
+    let words = [
+        "Attached",
+        "is",
+        "it",
+        "the",
+        "file",
+        "see",
+        "Zoë",
+        "data:",
+        "12",
+        "附件",
+        "(a)",
+        "--",
+        &handles[2],
+        "0123456789012345678901234567890123456789",
+    ];
     for seed in 0..500 {
         let random = &mut StdRng::seed_from_u64(seed);
         let mut pieces: Vec<&str> =
@@ -154,6 +169,8 @@ async fn no_change_of_one_character_to_a_live_handle_reaches_the_tool() {
     let (handle, random) = (relay.stow(&pdf(99)).await, &mut StdRng::seed_from_u64(1));
     let decoded = String::from_utf8(STANDARD.decode(&handle).unwrap()).unwrap();
     let mut mistakes = vec![decoded, "Zmls…".to_owned(), format!("{}...", &handle[..10])];
+    mistakes.extend([handle.to_lowercase(), handle[..12].to_owned()]);
+    mistakes.push(format!("{}!{}!{}", &handle[..13], &handle[14..30], &handle[31..]));
     mistakes.extend([format!("x{handle}"), format!("{handle}é")]);
     for at in 0..handle.len() {
         let (before, rest) = handle.split_at(at);

@@ -55,6 +55,7 @@ async fn a_document_that_the_call_names_keeps_its_embedded_files() {
             json!({"cells": [{"image/png": file}, {"b": svg}]}).to_string(),
         ),
         (json!({"url": "https://a.test/b.html?c=d"}), format!("<img src='data:;base64,{file}'>")),
+        (json!({"path": "a.ipynb"}), json!({"cells": [{"image/svg+xml": svg}]}).to_string()),
         (json!({"command": "cat 'a.md' | head"}), markdown.clone()),
         (json!({"files": ["a.md"]}), json!({"name": "a.md", "content": markdown}).to_string()),
     ];
@@ -88,6 +89,35 @@ async fn an_encoding_of_the_named_document_is_still_a_handle_and_max_text_still_
     let page = format!("<img src='data:;base64,{}'>", b64(pdf(30_000)));
     let seen = relay.answer_to(json!({"path": "a.html"}), read(&page)).await;
     assert!(text(&seen["content"][0]["text"]).contains("left out the middle"));
+}
+
+#[tokio::test]
+async fn a_notebook_that_comes_as_a_structure_keeps_its_files() {
+    let setup = Setup::new(&[], "").await;
+    let result =
+        json!({"structuredContent": {"cells": [{"outputs": {"image/png": b64(pdf(2000))}}]}});
+    let seen = Relay::start(&setup).await.answer_to(json!(["a.ipynb"]), result.clone()).await;
+    assert!(seen == result);
+}
+
+#[tokio::test]
+async fn a_file_that_a_text_holds_a_thousand_times_goes_out_and_back() {
+    let setup = Setup::new(&[], "").await;
+    let icons: Value =
+        (0..1000).map(|n| json!({"type": "image", "data": b64(PNG), "n": n})).collect();
+    let mut relay = Relay::start(&setup).await;
+    let seen = relay.text_of(&icons.to_string()).await;
+    assert!(seen.contains("ZmlsZT") && relay.arguments_of(json!(seen)).await == icons.to_string());
+}
+
+#[tokio::test]
+async fn an_error_that_quotes_the_file_of_its_call_is_short() {
+    let setup = Setup::new(&[], "").await;
+    let (mut relay, file) = (Relay::start(&setup).await, pdf(50_000));
+    let mut error = read(&format!("name too long: /home/{}/.", b64(&file)));
+    error["isError"] = true.into();
+    let handle = relay.stow(&file).await;
+    assert!(relay.answer_to(json!([handle]), error).await.to_string().len() < 4000);
 }
 
 #[tokio::test]
