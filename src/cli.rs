@@ -8,6 +8,7 @@ mod explain;
 mod failure;
 mod get;
 mod guard;
+mod isolation_flags;
 mod mcp;
 mod put;
 pub mod redact;
@@ -29,7 +30,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_mangen::Man;
 
 use crate::budget::connection_threads;
-use crate::config::{DEFAULT_FILE, Source, parse_origin};
+use crate::config::{DEFAULT_FILE, Preset, Source, parse_origin};
 use crate::isolate::Stage;
 use crate::mcp::{WORKER_COMMAND, work};
 use crate::observe::{Observer, flush_notices, start_diagnostics};
@@ -70,7 +71,7 @@ Examples:
   Check the files that peers send to an A2A (Agent2Agent) agent:
     fetchgate run --a2a 8080:8000 --model api.example.com -- python agent.py
   Let a coding agent install and clone, but not push or reach private hosts:
-    fetchgate run --browse --model api.example.com -- coding-agent
+    fetchgate run --preset codex
   Keep an MCP (Model Context Protocol) server's files out of the model:
     fetchgate mcp -- npx -y @modelcontextprotocol/server-filesystem .
   Download one file, and check that it is a PDF:
@@ -105,7 +106,11 @@ enum Command {
     Reload,
     /// Print the default policy file, with comments
     #[command(after_help = "Example:\n  fetchgate init > fetchgate.toml")]
-    Init,
+    Init {
+        /// Print this preset instead: claude, codex, gemini or opencode
+        #[arg(long, value_name = "NAME")]
+        preset: Option<Preset>,
+    },
     /// Print shell completions
     #[command(
         after_help = "Example:\n  fetchgate completions fish > ~/.config/fish/completions/fetchgate.fish"
@@ -122,7 +127,7 @@ enum Command {
     Worker {
         memory: u64,
     },
-    /// A step of `run --isolate`
+    /// A step of isolating a command
     #[command(hide = true, name = Stage::COMMAND, subcommand)]
     Isolate(Stage),
 }
@@ -132,6 +137,15 @@ enum Command {
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Policy")]
 struct PolicyFlags {
+    /// Open what one coding agent needs: claude, codex, gemini or opencode. Flags and --config add
+    /// to it
+    #[arg(long, value_name = "NAME")]
+    preset: Option<Preset>,
+
+    /// Allow plain http, on port 80
+    #[arg(long)]
+    allow_http: bool,
+
     /// Let programs read the web as they would without a proxy: install, clone and download, but
     /// not push
     #[arg(long)]
@@ -146,7 +160,7 @@ struct PolicyFlags {
     #[arg(long, value_name = "N")]
     max_redirects: Option<u8>,
 
-    /// Refuse a file larger than SIZE [default: 50MiB, or 10GiB with --browse]
+    /// Refuse a file larger than SIZE [default: 50MiB; with --browse, 10GiB unless a peer chose it]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
 
@@ -171,8 +185,8 @@ struct PolicyFlags {
 
 impl PolicyFlags {
     fn apply(self, source: Source) -> Source {
-        let Self { browse, report, max_redirects, max_size, model, tunnel, peer, allow } = self;
-        Source { browse, report, max_redirects, max_size, model, tunnel, peer, allow, ..source }
+        let Self { preset, allow_http, browse, report, max_redirects, max_size, model, tunnel, peer, allow } = self;
+        Source { preset, allow_http, browse, report, max_redirects, max_size, model, tunnel, peer, allow, ..source }
     }
 }
 
@@ -213,12 +227,12 @@ impl Command {
             Self::Tools(command) => on_runtime(1, command.run(source)),
             Self::Wrap(command) => command.run(&source),
             Self::Worker { memory } => match work(memory)? {},
-            Self::Isolate(stage) => Ok(stage.run().map(|()| Done::default())?),
+            Self::Isolate(stage) => Ok(Done { status: stage.run()?, observer: None }),
             Self::Redact => redact::run(&source),
             Self::Suggest(command) => command.run(),
             Self::Check => check::run(&source),
             Self::Reload => reload::run(&source),
-            Self::Init => print(DEFAULT_FILE),
+            Self::Init { preset } => print(preset.map_or(DEFAULT_FILE, |preset| preset.text)),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "fetchgate", &mut script);

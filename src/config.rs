@@ -3,9 +3,11 @@
 mod a2a;
 mod error;
 mod file;
+mod preset;
 mod referenced;
 mod relay;
 mod rules;
+mod run;
 mod sections;
 #[cfg(test)]
 mod tests;
@@ -24,7 +26,10 @@ use crate::policy::{
 };
 pub use a2a::{A2a, Auth, Deliver, LinkAccess, Outbound};
 pub use error::ConfigError;
+pub use preset::Preset;
+pub use referenced::OwnFiles;
 pub use relay::{Relay, RelayFlag};
+pub use run::{Forward, Published, Run};
 pub use values::{HumanDuration, parse_base_url, parse_listen_address, parse_origin};
 
 /// The annotated default, which `init` prints.
@@ -49,7 +54,13 @@ pub struct Source {
     pub a2a_url: Option<Target>,
     pub browse: bool,
     pub report: bool,
+    pub allow_http: bool,
+    pub preset: Option<Preset>,
     pub log_file: Option<PathBuf>,
+    /// `None` for a command that runs no other.
+    pub run: Option<Run>,
+    /// Files of roots that the user's variables name, to be trusted like `extra_roots`.
+    pub root_files: Vec<PathBuf>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,6 +79,8 @@ pub struct Config {
     pub relay: Option<Relay>,
     pub handles: Handles,
     pub log: Log,
+    pub run: Run,
+    pub files: OwnFiles,
     /// The variables that secrets were read from, each with the placeholder that `run` gives its
     /// command instead.
     pub secret_variables: BTreeMap<String, Option<String>>,
@@ -211,9 +224,10 @@ impl Source {
 
     /// Which policy is in force, for a person to read.
     pub fn describe(&self) -> String {
-        match &self.file {
-            Some(path) => format!("the policy in {}", path.display()),
-            None => "the built-in policy".to_owned(),
+        match (&self.file, self.preset) {
+            (Some(path), _) => format!("the policy in {}", path.display()),
+            (None, Some(preset)) => format!("the {} preset", preset.name),
+            (None, None) => "the built-in policy".to_owned(),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod inside;
 mod listener;
+mod owner;
 mod peers;
 
 use std::io;
@@ -22,11 +23,13 @@ use crate::config::{Config, Listen, Source};
 use crate::files::download::Fetcher;
 use crate::files::store::{Serving, Store};
 use crate::files::{Files, Spool};
-use crate::isolate::{Openings, Sandbox};
+use crate::isolate::{Family, Sandbox};
 use crate::net::{Roots, Server};
 use crate::observe::{Audience, Metrics, Observer, cannot, notice, warning};
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
+pub use inside::Inside;
 use listener::{ConnectionLimit, Listeners};
+use owner::Owner;
 use peers::PeerListeners;
 
 pub struct Daemon {
@@ -35,11 +38,13 @@ pub struct Daemon {
     listen: Listen,
     current: watch::Sender<Arc<Generation>>,
     server: Server,
-    proxy: Arc<Proxy>,
+    pub proxy: Arc<Proxy>,
     connections: TaskTracker,
     peers: Option<PeerListeners>,
     /// For an isolated command.
     pub sandbox: Option<Sandbox>,
+    /// For a private daemon.
+    pub owner: Option<Arc<Owner>>,
     /// Where a private daemon keeps its trust files, for as long as it lives.
     _private_folder: Option<TempDir>,
 }
@@ -50,18 +55,20 @@ impl Daemon {
         Self::start(source, config, Audience::Daemon, None, None)
     }
 
-    /// A daemon for one command: on a free port, with no key on disk. With `--isolate`, it has
-    /// a sandbox for the command.
+    /// A daemon for one command: on a free port, with no key on disk. Where it can, it has a
+    /// sandbox for the command.
     pub fn private(
         source: Source,
         mut config: Config,
         audience: Audience,
-        openings: Openings,
     ) -> io::Result<Self> {
         let folder = TempDir::with_prefix("fetchgate-")
             .map_err(|error| cannot("make", "a temporary folder", error))?;
-        let sandbox =
-            openings.isolate.then(|| Sandbox::create(openings, folder.path())).transpose()?;
+        let sandbox = match config.run.isolate {
+            Some(false) => None,
+            Some(true) => Some(Sandbox::create(folder.path()).map_err(|why| cannot("isolate", "the command", why))?),
+            None => Sandbox::create(folder.path()).inspect_err(|why| warning(format_args!("{UNGUARDED}: {why}"))).ok(),
+        };
         config.tls.publish_dir = folder.path().to_owned();
         config.listen = config.listen.private();
         // A daemon with the same policy may be serving the links already, from the same store.
@@ -105,6 +112,8 @@ impl Daemon {
         let listen = config.listen.clone();
         let mut listeners = Listeners::bind(&mut config.listen)?;
         tokio::spawn(store.clone().sweep_forever());
+        let family = Family::with_variable(URL_VARIABLE, &config.listen.url().to_string());
+        let owner = private_folder.is_some().then(|| Owner::new(family));
         let files = files(config, &roots, &store, [&budget, &peers_budget], sandbox.as_ref())?;
         let current = watch::Sender::new(generation(files, a2a::State::start(), authority, trust)?);
         let draining = CancellationToken::new();
@@ -120,6 +129,7 @@ impl Daemon {
             connections: TaskTracker::new(),
             peers,
             sandbox,
+            owner,
             _private_folder: private_folder,
         };
         daemon.accept_on(listeners)?;
@@ -137,7 +147,19 @@ impl Daemon {
         if let Some(listener) = listeners.admin {
             admin::start(listener, &self.server, &self.generation().files.config().limits)?;
         }
-        agents.accept(listeners.proxy, move |socket| proxy.clone().serve(socket));
+        let Some(owner) = self.owner.clone() else {
+            agents.accept(listeners.proxy, move |socket| proxy.clone().serve(socket));
+            return Ok(());
+        };
+        agents.accept(listeners.proxy, move |socket| {
+            let (proxy, owner) = (proxy.clone(), owner.clone());
+            async move {
+                match owner.admit(&socket).await {
+                    Ok(()) => proxy.serve(socket).await,
+                    Err(refusal) => proxy.turn_away(socket, refusal).await,
+                }
+            }
+        });
         Ok(())
     }
 
@@ -290,3 +312,7 @@ fn authority(config: &Config) -> io::Result<Authority> {
         None => Authority::stored(&config.state_dir),
     }
 }
+
+/// Names the API, in the environment of a command behind the proxy.
+pub const URL_VARIABLE: &str = "FETCHGATE_URL";
+const UNGUARDED: &str = "not isolated, so a program that ignores the proxy variables is not guarded";

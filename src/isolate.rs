@@ -8,7 +8,10 @@ mod dns;
 mod forward;
 #[cfg(target_os = "linux")]
 mod linux;
-mod openings;
+pub mod openings;
+mod processes;
+mod stage;
+mod tripwire;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
@@ -19,19 +22,24 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::Subcommand;
+use nix::unistd::{getpgrp, tcgetpgrp};
 use rustix::io::Errno;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
+use crate::config::Config;
 use crate::observe::cannot;
 pub use dns::NameServer;
 pub use forward::forward;
 #[cfg(target_os = "linux")]
 use linux as system;
-pub use openings::{Openings, Published};
+pub use processes::Family;
+pub use stage::Stage;
+use stage::{ALLOCATOR_OPTIONS, Entry};
 use system::Keeper;
+pub use system::{Resets, SocketTable};
+pub use tripwire::Tripwires;
 #[cfg(not(target_os = "linux"))]
 use unsupported as system;
 
@@ -40,56 +48,73 @@ pub struct Sandbox {
     keeper: Arc<Mutex<Keeper>>,
     keeper_id: u32,
     /// The daemon's private folder, with the trust files.
-    folder: PathBuf,
-    pub openings: Arc<Openings>,
+    pub folder: PathBuf,
 }
 
-/// The steps that only a process with a single thread can take. fetchgate runs its own binary again
-/// for each.
-#[derive(Subcommand)]
-pub enum Stage {
-    /// Make the namespaces, and then sockets in them, as asked on stdin
-    Keep { folder: PathBuf },
-    /// Join the keeper's namespaces, give up every other way out, and become the command
-    Enter {
-        keeper: u32,
-        folder: PathBuf,
-        #[arg(long)]
-        socket: Vec<PathBuf>,
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-    },
-}
-
+/// A row of a [`SocketTable`].
 #[derive(Clone, Copy)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux makes the socket"))]
-struct SocketKind {
-    is_ipv6: bool,
-    is_udp: bool,
+pub struct SocketEntry {
+    pub address: SocketAddr,
+    pub uid: u32,
+    pub inode: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum SocketKind {
+    Tcp,
+    Udp,
+    /// For [`Resets`].
+    Raw,
+    /// For a [`SocketTable`].
+    Table,
+}
+
+impl SocketKind {
+    #[cfg(target_os = "linux")]
+    const ALL: [Self; 4] = [Self::Tcp, Self::Udp, Self::Raw, Self::Table];
 }
 
 impl Sandbox {
-    pub fn create(openings: Openings, folder: &Path) -> io::Result<Self> {
+    pub fn create(folder: &Path) -> io::Result<Self> {
         let mut keep = Stage::command("keep");
         keep.arg(folder);
         let keeper = Keeper::start(keep)?;
-        Ok(Self {
-            keeper_id: keeper.id(),
-            keeper: Arc::new(Mutex::new(keeper)),
-            folder: folder.to_owned(),
-            openings: openings.into(),
-        })
+        Ok(Self { keeper_id: keeper.id(), keeper: Arc::new(keeper.into()), folder: folder.to_owned() })
     }
 
-    /// A command that runs `words` inside, as the process that it starts.
-    pub fn command(&self, words: &[OsString]) -> Command {
-        let mut command = Stage::command("enter");
-        command.arg(self.keeper_id.to_string()).arg(&self.folder);
-        for path in &self.openings.socket {
-            command.arg("--socket").arg(path);
-        }
-        command.arg("--").args(words);
-        command.into()
+    /// A command that runs `words` inside. `private` are folders that it must not see into.
+    pub fn command(
+        &self,
+        words: &[OsString],
+        config: &Config,
+        private: Vec<PathBuf>,
+        tripwires: &Tripwires,
+    ) -> Command {
+        let entry = Entry {
+            keeper: self.keeper_id,
+            folder: self.folder.clone(),
+            nested: config.run.nested,
+            socket: [&config.run.sockets[..], &tripwires.sockets].concat(),
+            read_only: config.files.public.iter().chain(&config.log.file).cloned().collect(),
+            hidden: config.files.secret.iter().cloned().chain(private).collect(),
+            tripwire: tripwires.places.clone(),
+            command: words.to_vec(),
+        };
+        entry.to_command().into()
+    }
+
+    /// Kills every process inside.
+    pub async fn end(&self) {
+        let mut keeper = self.keeper.clone().lock_owned().await;
+        _ = tokio::task::spawn_blocking(move || keeper.end()).await;
+    }
+
+    pub async fn socket_table(&self) -> io::Result<SocketTable> {
+        self.socket(SocketKind::Table, false).await.map(SocketTable::from)
+    }
+
+    pub async fn resets(&self, is_ipv6: bool) -> io::Result<Resets> {
+        Resets::new(self.socket(SocketKind::Raw, is_ipv6).await?, is_ipv6)
     }
 
     /// `None` for an IPv6 address, on a kernel without IPv6.
@@ -99,16 +124,20 @@ impl Sandbox {
             socket.set_nodelay(true)?;
             socket.listen(4096)
         };
-        self.bind(address, false).await?.map(listen).transpose()
+        self.bind(address, SocketKind::Tcp).await?.map(listen).transpose()
     }
 
     async fn listen_udp(&self, address: SocketAddr) -> io::Result<Option<UdpSocket>> {
-        self.bind(address, true).await?.map(|socket| UdpSocket::from_std(socket.into())).transpose()
+        let socket = self.bind(address, SocketKind::Udp).await?;
+        socket.map(|socket| UdpSocket::from_std(socket.into())).transpose()
     }
 
-    async fn bind(&self, address: SocketAddr, is_udp: bool) -> io::Result<Option<OwnedFd>> {
-        let socket = self.socket(SocketKind { is_ipv6: address.is_ipv6(), is_udp }).await;
-        match socket.and_then(|socket| Ok(rustix::net::bind(&socket, &address).map(|()| socket)?)) {
+    async fn bind(&self, address: SocketAddr, kind: SocketKind) -> io::Result<Option<OwnedFd>> {
+        let bind = |socket: OwnedFd| {
+            rustix::net::sockopt::set_socket_reuseaddr(&socket, kind == SocketKind::Tcp)?;
+            Ok(rustix::net::bind(&socket, &address).map(|()| socket)?)
+        };
+        match self.socket(kind, address.is_ipv6()).await.and_then(bind) {
             Ok(socket) => Ok(Some(socket)),
             Err(error) => match Errno::from_io_error(&error) {
                 Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL) if address.is_ipv6() => Ok(None),
@@ -117,34 +146,17 @@ impl Sandbox {
         }
     }
 
-    async fn socket(&self, kind: SocketKind) -> io::Result<OwnedFd> {
+    async fn socket(&self, kind: SocketKind, is_ipv6: bool) -> io::Result<OwnedFd> {
         let keeper = self.keeper.clone().lock_owned().await;
-        tokio::task::spawn_blocking(move || keeper.socket(kind)).await?
+        tokio::task::spawn_blocking(move || keeper.socket(kind, is_ipv6)).await?
     }
 }
 
-impl Stage {
-    /// The hidden subcommand that takes one.
-    pub const COMMAND: &str = "isolate";
-
-    fn command(name: &str) -> std::process::Command {
-        let mut command = std::process::Command::new("/proc/self/exe");
-        command.args([Self::COMMAND, name]).env(ALLOCATOR_OPTIONS, "background_thread:false");
-        command
-    }
-
-    pub fn run(self) -> io::Result<()> {
-        match self {
-            Self::Keep { folder } => system::keep(&folder),
-            Self::Enter { keeper, folder, socket, command } => {
-                Err(system::enter(keeper, &folder, &socket, &command))
-            }
-        }
-    }
+/// Whether the keys of our terminal signal our process group.
+pub fn is_in_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const EVERY_ADDRESS: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
-/// Unless told not to, jemalloc starts a thread before `main`.
-const ALLOCATOR_OPTIONS: &str = "_RJEM_MALLOC_CONF";

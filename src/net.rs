@@ -2,6 +2,7 @@
 
 mod http;
 mod listen;
+mod machine;
 mod splice;
 mod upstream;
 mod wire;
@@ -11,6 +12,7 @@ use futures_util::stream::BoxStream;
 
 pub use self::http::*;
 use crate::refusal::Refusal;
+pub use machine::{is_this_machine, own_addresses, own_names};
 pub use listen::*;
 pub use splice::{IdleTimer, splice};
 pub use upstream::*;

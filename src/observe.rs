@@ -5,6 +5,7 @@ mod diagnostics;
 mod metrics;
 mod refusals;
 mod sink;
+mod terminal;
 
 use std::fmt::{self, Write as _};
 use std::fs::OpenOptions;
@@ -22,6 +23,7 @@ pub use diagnostics::start_diagnostics;
 pub use metrics::Metrics;
 use refusals::RefusalNotices;
 use sink::Sink;
+pub use terminal::SharedTerminal;
 
 pub struct Observer {
     pub metrics: Metrics,
@@ -124,12 +126,13 @@ pub fn warning(message: impl fmt::Display) {
     notice(format_args!("warning: {message}"));
 }
 
+/// It starts no thread, which a step of isolating a command could not.
 pub fn flush_notices() {
-    NOTICES.flush();
+    LazyLock::get(&NOTICES).inspect(|notices| notices.flush());
 }
 
 static NOTICES: LazyLock<Sink> =
-    LazyLock::new(|| Sink::new(Box::new(io::stderr()), Default::default()));
+    LazyLock::new(|| Sink::new(Box::new(terminal::Stderr), Default::default()));
 
 /// An error that reads as one sentence: "cannot listen on 127.0.0.1:3128: address in use".
 pub fn cannot(verb: &str, object: impl fmt::Display, cause: impl fmt::Display) -> io::Error {

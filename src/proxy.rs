@@ -13,11 +13,11 @@ mod reissue;
 mod transparent;
 mod trust;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONNECTION, HOST, PROXY_AUTHORIZATION};
@@ -40,6 +40,7 @@ use crate::policy::{
 use crate::refusal::{Code, Refusal};
 pub use authority::Authority;
 use login::{Credentials, Login};
+pub use transparent::NoTunnel;
 pub use trust::{TrustFile, TrustFiles};
 
 pub struct Proxy {
@@ -49,8 +50,9 @@ pub struct Proxy {
     rate: RateLimiter,
     /// Requests so far, other than CONNECT.
     requests: AtomicU64,
-    /// The origins for which a command has shown that it trusts our certificate.
-    trusted: Mutex<HashSet<Origin>>,
+    /// For each origin, whether a command has shown that it trusts our certificate.
+    trusted: Mutex<HashMap<Origin, bool>>,
+    pub own_servers: OnceLock<Box<dyn OwnServers>>,
 }
 
 /// Everything that a reload replaces. Each request is judged by the newest one.
@@ -73,6 +75,12 @@ pub trait Api: Send + Sync {
         request: Request<Upload>,
         call: ApiCall,
     ) -> BoxFuture<'_, Result<Reply, Refusal>>;
+}
+
+/// The servers that the command of a `run` has started.
+pub trait OwnServers: Send + Sync {
+    /// Whether this port of the machine's loopback leads to one.
+    fn has(&self, port: u16) -> BoxFuture<'_, bool>;
 }
 
 pub struct ApiCall {
@@ -119,12 +127,20 @@ impl Proxy {
             rate: RateLimiter::default(),
             requests: AtomicU64::new(0),
             trusted: Mutex::default(),
+            own_servers: OnceLock::new(),
         })
     }
 
     /// Serves a connection to the proxy port.
     pub async fn serve(self: Arc<Self>, socket: Socket) {
         let (activity, channel) = (socket.activity(), Channel::new(&socket));
+        self.serve_http(socket, activity, false, channel).await;
+    }
+
+    /// The same, for one whose every request is refused.
+    pub async fn turn_away(self: Arc<Self>, socket: Socket, refusal: Refusal) {
+        let channel = Channel { objection: Some(refusal), ..Channel::new(&socket) };
+        let activity = socket.activity();
         self.serve_http(socket, activity, false, channel).await;
     }
 
@@ -186,6 +202,9 @@ impl Proxy {
         let purpose = if expect.is_empty() { Purpose::Service } else { Purpose::PeerFile };
         let method = request.method().clone();
         let mut decision = config.policy.decide(&target, &method, client, purpose);
+        if purpose == Purpose::Service && target.origin.host.is_loopback() {
+            decision = self.own_server(config, &target.origin, Action::Api).await.unwrap_or(decision);
+        }
         let is_objected = !decision.verdict.as_ref().is_ok_and(Vec::is_empty);
         if is_objected && method == Method::POST && config.relay_serves(client) {
             let Generation { peers, a2a, .. } = &*generation;
@@ -237,6 +256,11 @@ impl Proxy {
         }
     }
 
+    async fn own_server(&self, config: &Config, origin: &Origin, action: Action) -> Option<Decision> {
+        let (servers, decision) = (self.own_servers.get()?, config.policy.own_server(origin, action)?);
+        servers.has(origin.port).await.then_some(decision)
+    }
+
     fn call_api(
         &self,
         request: Request<Upload>,
@@ -284,7 +308,11 @@ impl Proxy {
         let silence = idle.clone().expired(permit.rule().clone(), target.origin.clone());
         let (url, method, extra, action) =
             (target.clone(), method.clone(), *extra, permit.action());
+        let is_own_server = permit.rule().is_for_own_server();
         let revoked = self.revocation(login, &target.origin, address, move |policy, client| {
+            if is_own_server {
+                return policy.own_server(&url.origin, action);
+            }
             let mut new = policy.decide(&url, &method, client, Purpose::Service);
             if let Some(extra) = extra {
                 new = new.with(extra, Purpose::Service);

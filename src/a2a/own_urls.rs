@@ -1,10 +1,10 @@
 //! The agent's own URLs, which a peer can reach only through the relay.
 
-use std::net::IpAddr;
 
 use http::header::{HeaderMap, HeaderValue, LOCATION};
 
 use crate::config::Config;
+use crate::net::is_this_machine;
 use crate::policy::{Host, Origin, Scheme, Target};
 
 pub struct OwnUrls<'a> {
@@ -77,23 +77,6 @@ pub fn relocate(answer: &mut HeaderMap, config: &Config) {
 /// Whether every machine takes this name for itself.
 fn is_anyones(host: &Host) -> bool {
     host.is_loopback() || matches!(host, Host::Ip(ip) if ip.is_unspecified())
-}
-
-fn is_this_machine(host: &Host) -> bool {
-    let has_address =
-        |ip: IpAddr| if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|it| it.ip() == ip));
-    let has_name = |name: &str| {
-        let own = rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase();
-        name.ends_with(".localhost")
-            || name
-                .strip_prefix(&own)
-                .is_some_and(|rest| matches!(rest, "" | ".local" | ".localdomain"))
-    };
-    is_anyones(host)
-        || match host {
-            Host::Ip(ip) => has_address(*ip),
-            Host::Name(name) => has_name(name),
-        }
 }
 
 fn split_origin(url: &str) -> (&str, &str) {

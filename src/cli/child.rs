@@ -6,11 +6,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::task::Poll;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
 
+use crate::isolate::is_in_foreground;
 use crate::observe::cannot;
 
 /// `words` is the program and its arguments. clap has made sure that there is a program.
@@ -93,6 +95,10 @@ fn ignored_signals() -> Option<u64> {
     u64::from_str_radix(mask.trim(), 16).ok()
 }
 
-fn is_in_foreground() -> bool {
-    std::fs::File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
+/// A shell inside a PID namespace cannot name our process group, so it cannot hand the terminal back.
+pub fn take_terminal_back() {
+    let Ok(terminal) = std::fs::File::open("/dev/tty") else { return };
+    if tcgetpgrp(&terminal).is_ok_and(|group| killpg(group, None) == Err(Errno::ESRCH)) {
+        _ = SigSet::from(Signal::SIGTTOU).thread_block().and_then(|()| tcsetpgrp(&terminal, getpgrp()));
+    }
 }

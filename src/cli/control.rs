@@ -105,7 +105,7 @@ fn is_stale(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound)
 }
 
-const FOLDER: &str = "control";
+pub const FOLDER: &str = "control";
 const RELOAD: &[u8] = b"reload\n";
 const OK: &[u8] = b"ok\n";
 const FAILED: &[u8] = b"failed\n";

@@ -1,18 +1,19 @@
 //! `fetchgate env`, and the variables that point a program at the proxy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Done, Failure, print};
 use crate::config::{Client, Config, Source};
+pub use crate::daemon::URL_VARIABLE;
 use crate::observe::notice;
 use crate::policy::Origin;
 use crate::proxy::{TrustFile, TrustFiles};
 
 pub const TOKEN_VARIABLE: &str = "FETCHGATE_TOKEN";
-pub const URL_VARIABLE: &str = "FETCHGATE_URL";
 
 /// Print the environment variables that point a program at a running daemon
 ///
@@ -102,6 +103,14 @@ pub fn variables(
     variables
 }
 
+/// The files of roots that the user's own variables name, which ours replace.
+pub fn root_files() -> Vec<PathBuf> {
+    // The system's roots are read from this one already.
+    let names = BUNDLE.into_iter().filter(|&name| name != "SSL_CERT_FILE");
+    let files: BTreeSet<_> = names.filter_map(std::env::var_os).map(PathBuf::from).collect();
+    files.into_iter().filter(|file| file.is_file()).collect()
+}
+
 fn java_options(url: &Origin, trust_store: &str, no_proxy: &str) -> String {
     let direct = no_proxy.split(',').map(str::trim).filter(|host| !host.is_empty());
     let direct: Vec<_> = direct
@@ -114,6 +123,8 @@ fn java_options(url: &Origin, trust_store: &str, no_proxy: &str) -> String {
         ("https.proxyPort", url.port.to_string()),
         // Even when empty: by default Java goes to loopback directly.
         ("http.nonProxyHosts", direct.join("|")),
+        // Without this, Maven 3.9 reads none of the above.
+        ("aether.connector.http.useSystemProperties", "true".to_owned()),
         ("javax.net.ssl.trustStore", trust_store.to_owned()),
     ];
     // The JVM splits at spaces and honours both kinds of quote, but has no escapes.
@@ -145,10 +156,11 @@ fn dotenv_value(value: &str) -> String {
 const USERINFO: &percent_encoding::AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-const PROXY: [&str; 6] =
-    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
+const PROXY: [&str; 8] = [
+    "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY",
+];
 
-const BUNDLE: [&str; 13] = [
+const BUNDLE: [&str; 14] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
@@ -156,6 +168,7 @@ const BUNDLE: [&str; 13] = [
     "GIT_SSL_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "HTTPLIB2_CA_CERTS",
+    "MAMBA_SSL_VERIFY",
     "NIX_SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
     "PIP_CERT",

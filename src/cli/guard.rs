@@ -1,6 +1,7 @@
 //! A private proxy for one command, as `run` and `mcp --guard` have it.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,18 +11,22 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::env::{self, TOKEN_VARIABLE};
+use super::isolation_flags::IsolationFlags;
 use super::relay_flags::RelayFlags;
 use super::serve::{announce_listeners, raise_descriptor_limit};
-use super::{Failure, PolicyFlags, child};
+use super::{Failure, PolicyFlags, child, control};
 use crate::config::{Config, Source};
-use crate::daemon::Daemon;
-use crate::isolate::Openings;
-use crate::observe::{Audience, Observer, notice};
+use crate::daemon::{Daemon, Inside};
+use crate::files::private_folder;
+use crate::isolate::openings;
+use crate::net::{own_addresses, own_names};
+use crate::observe::{Audience, Observer, notice, warning};
+use crate::proxy::Authority;
 use crate::policy::{Host, Origin, Secret};
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct GuardFlags {
-    /// Hosts that the command should reach directly, separated by commas
+    /// Hosts for NO_PROXY, separated by commas. Only with --no-isolate are they reached directly
     #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
     no_proxy: String,
 
@@ -40,19 +45,21 @@ pub struct GuardFlags {
     relay: RelayFlags,
 
     #[command(flatten)]
-    openings: Openings,
+    isolation: IsolationFlags,
 }
 
 pub struct Guard {
     pub daemon: Daemon,
     flags: GuardFlags,
+    inside: OnceLock<Arc<Inside>>,
     drain_deadline: OnceLock<Instant>,
 }
 
 impl GuardFlags {
     pub fn apply(&self, source: Source) -> Source {
-        let Self { log, policy, relay, .. } = self.clone();
-        Source { log_file: log, ..policy.apply(relay.apply(source)) }
+        let Self { log, policy, relay, isolation, .. } = self.clone();
+        let (run, root_files) = (Some(isolation.into()), env::root_files());
+        Source { log_file: log, run, root_files, ..policy.apply(relay.apply(source)) }
     }
 
     /// Whether a flag is given that has no effect without a proxy. Only `--log` has one.
@@ -63,22 +70,44 @@ impl GuardFlags {
 
 impl Guard {
     /// `source` has had the flags applied.
-    pub fn start(flags: GuardFlags, source: Source, config: Config) -> Result<Self, Failure> {
+    pub fn start(flags: GuardFlags, source: Source, mut config: Config) -> Result<Self, Failure> {
         let audience = if flags.quiet { Audience::Command } else { Audience::Wrapper };
         let policy = source.file.is_some().then(|| format!("using {}", source.describe()));
-        let openings = flags.openings.clone().checked(&config).map_err(Failure::Usage)?;
-        let daemon = Daemon::private(source, config, audience, openings)?;
-        if !flags.quiet {
-            policy.iter().for_each(notice);
-            announce_listeners(&daemon.generation().files.config().listen);
+        let preset = source.preset.map(|preset| preset.summary());
+        openings::check(&mut config).map_err(Failure::Usage)?;
+        let daemon = Daemon::private(source, config, audience)?;
+        let guard = Self { daemon, flags, inside: OnceLock::new(), drain_deadline: OnceLock::new() };
+        if !guard.flags.quiet {
+            policy.iter().chain(&preset).for_each(notice);
+            guard.announce();
         }
-        Ok(Self { daemon, flags, drain_deadline: OnceLock::new() })
+        Ok(guard)
+    }
+
+    fn announce(&self) {
+        let generation = self.daemon.generation();
+        let (config, is_isolated) = (generation.files.config(), self.daemon.sandbox.is_some());
+        announce_listeners(&config.listen);
+        for host in config.policy.tunnelled_at(22) {
+            notice(format_args!("the tunnel to {host}:22 also lets pushes through"));
+        }
+        let mut direct = self.flags.no_proxy.split(',').filter(|host| !host.trim().is_empty());
+        if is_isolated && direct.any(|host| !Host::parse(host.trim()).is_some_and(|it| it.is_loopback())) {
+            warning("an isolated command reaches no host of --no-proxy directly. For that, pass --no-isolate");
+        }
+        if !is_isolated && !config.run.publish.is_empty() {
+            warning("without isolation no port is published: the command listens where it says");
+        }
     }
 
     /// Starts the command behind the proxy. `prepare` may change it just before it starts.
+    ///
+    /// `has_own_servers` is false for a command that fetches what others name, since they could name
+    /// its servers too.
     pub async fn spawn(
         &self,
         words: &[OsString],
+        has_own_servers: bool,
         prepare: impl FnOnce(&mut Command),
     ) -> Result<Child, Failure> {
         let generation = self.daemon.generation();
@@ -87,11 +116,19 @@ impl Guard {
         let client = token.and_then(|token| config.client_with(&Secret::new(token)));
 
         let (mut command, mut no_proxy) = (child::command(words), self.flags.no_proxy.clone());
+        let own_servers = &self.daemon.proxy.own_servers;
         if let Some(sandbox) = &self.daemon.sandbox {
-            self.daemon.serve_inside(sandbox, client).await?;
-            command = sandbox.command(words);
-            // The sandbox has a loopback of its own, which the command should reach directly.
-            no_proxy = format!("localhost,127.0.0.1,::1,{no_proxy}").trim_end_matches(',').into();
+            let inside = self.daemon.serve_inside(sandbox, client, has_own_servers).await?;
+            command = sandbox.command(words, config, private_folders(config)?, &inside.tripwires);
+            if has_own_servers {
+                // Inside, all of these lead to the command itself.
+                no_proxy = own_hosts().chain([no_proxy]).collect::<Vec<_>>().join(",");
+                no_proxy = no_proxy.trim_end_matches(',').to_owned();
+                _ = own_servers.set(Box::new(inside.clone()));
+            }
+            _ = self.inside.set(inside);
+        } else if let Some(owner) = self.daemon.owner.clone().filter(|_| has_own_servers) {
+            _ = own_servers.set(Box::new(owner));
         }
         // The point of a credential in the policy is that the agent never holds it.
         for (name, placeholder) in &config.secret_variables {
@@ -101,7 +138,7 @@ impl Guard {
             };
         }
         let (url, sandbox) = (config.listen.url(), self.daemon.sandbox.as_ref());
-        let proxy = sandbox.map_or(config.listen.proxy, |_| Openings::proxy(config));
+        let proxy = sandbox.map_or(config.listen.proxy, |_| openings::proxy(config));
         let proxy = Origin { host: Host::Ip(proxy.ip()), ..url.clone() };
         for (name, mut value) in
             env::variables([&url, &proxy], client, &generation.trust, &no_proxy)
@@ -130,12 +167,42 @@ impl Guard {
         }
     }
 
-    /// Call this once the command has exited.
-    pub async fn finish(self) -> Arc<Observer> {
+    /// Call this once the command has exited with `status`.
+    pub async fn finish(self, status: u8) -> Arc<Observer> {
+        let observer = self.daemon.observer().clone();
+        if let Some(inside) = self.inside.get() {
+            inside.tripwires.look();
+            inside.sandbox.end().await;
+            child::take_terminal_back();
+        } else if let Some(owner) = &self.daemon.owner
+            && let left @ [_, ..] = &owner.family.describe()[..]
+        {
+            observer.tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));
+        }
         // The command's connections closed when it exited. Wait briefly for their audit lines.
         _ = timeout(LAST_CONNECTIONS, self.daemon.drain()).await;
-        self.daemon.observer().clone()
+        if status != 0 {
+            self.daemon.proxy.report_doubts();
+            if self.inside.get().is_some() && rustix::process::geteuid().is_root() {
+                observer.tell_once(ROOT);
+            }
+        }
+        observer
     }
 }
 
+/// They are made now, so that there is something to mount over.
+fn private_folders(config: &Config) -> io::Result<Vec<PathBuf>> {
+    let folders = [Authority::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
+    folders.iter().try_for_each(|folder| private_folder(folder)).map(|()| folders.into())
+}
+
+fn own_hosts() -> impl Iterator<Item = String> {
+    let others = own_names().chain(own_addresses()).filter(|host| !host.is_loopback());
+    let usual = ["localhost", "127.0.0.1", "::1", "0.0.0.0", ".localhost"].map(str::to_owned);
+    // Several clients fail on most ways to write an IPv6 address here.
+    usual.into_iter().chain(others.map(|host| host.bare()).filter(|host| !host.contains(':')))
+}
+
+const ROOT: &str = "the command ran without root's privileges. If it needs them, pass --no-isolate";
 const LAST_CONNECTIONS: Duration = Duration::from_millis(200);

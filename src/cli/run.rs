@@ -8,24 +8,25 @@ use super::child::{self, Signals};
 use super::guard::{Guard, GuardFlags};
 use super::{Done, Failure, on_runtime};
 use crate::config::Source;
+use crate::observe::{SharedTerminal, flush_notices};
 
 /// Run a command behind a proxy of its own
 ///
-/// The command's environment variables point it at the proxy, which stops when the command does. By
-/// default it can download files from public https hosts, and nothing else: name its model's API
-/// with --tunnel. Each refusal is printed with what would allow the request. The exit status is the
-/// command's.
+/// On Linux the command has no other way out. Elsewhere it gets only the proxy variables, which a
+/// program can ignore. By default it can download files from public https hosts, and nothing else:
+/// name its model's API with --model. Each refusal is printed with what would allow the request. The
+/// exit status is the command's.
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  fetchgate run --model api.example.com -- python agent.py
+  fetchgate run --preset codex
+  fetchgate run --browse --model api.example.com -- coding-agent
   fetchgate run --a2a 8080:8000 --peer billing.example.com -- python agent.py
-  fetchgate run --isolate --browse --model api.example.com -- coding-agent
-  fetchgate run --allow http://localhost:11434 -- node agent.js
+  fetchgate run --allow http://localhost:11434 --forward 5432 -- node agent.js
   fetchgate run --report --log audit.jsonl -- ./build.sh")]
 pub struct Run {
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    /// The command and its arguments [default: the preset's agent]
+    #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 
     #[command(flatten)]
@@ -36,14 +37,24 @@ impl Run {
     pub(super) fn run(self, source: Source) -> Result<Done, Failure> {
         let source = self.guard.apply(source);
         let config = source.load()?;
+        let usual = || config.run.command.iter().map(OsString::from).collect();
+        let command = Some(self.command).filter(|words| !words.is_empty()).unwrap_or_else(usual);
+        if command.is_empty() {
+            return Err(Failure::Usage("give the command after --, or name an agent with --preset".to_owned()));
+        }
         on_runtime(config.limits.threads, async {
+            let has_own_servers = config.relay.is_none();
             let guard = Guard::start(self.guard, source, config)?;
             let mut signals = Signals::catch()?;
-            let mut child = guard.spawn(&self.command, |_| {}).await?;
-            let status = signals.supervise(&mut child, || guard.drain_peers()).await?;
+            // What start-up says must be out before the command can take the screen.
+            flush_notices();
+            let shared = SharedTerminal::begin();
+            let mut child = guard.spawn(&command, has_own_servers, |_| {}).await?;
+            let status = child::exit_code(signals.supervise(&mut child, || guard.drain_peers()).await?);
+            drop(shared);
             // An answer that the command has finished may still be on its way to a peer.
             tokio::select! { () = guard.drain_peers() => {}, _ = signals.next() => {} }
-            Ok(Done { status: child::exit_code(status), observer: Some(guard.finish().await) })
+            Ok(Done { status, observer: Some(guard.finish(status).await) })
         })
     }
 }

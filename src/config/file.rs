@@ -10,6 +10,7 @@ use ipnet::{IpNet, Ipv6Net};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::run::{Forward, Isolate, Published};
 use super::values::{DnsServer, HumanDuration, PassedScheme, SecretTable, Text};
 use super::{Auth, Bypass, Deliver, LinkAccess, LogFormat, Outbound};
 use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
@@ -41,6 +42,7 @@ tables! {
         a2a: A2a,
         handles: Handles,
         log: Log,
+        run: Run,
     }
     Listen {
         proxy: Option<Spanned<Text<SocketAddr>>>,
@@ -155,6 +157,14 @@ tables! {
         show_types: Option<Vec<Text<MediaType>>>,
         embedded: bool,
         max_text: Option<Text<Size>>,
+    }
+    Run {
+        isolate: Option<Text<Isolate>>,
+        nested: bool,
+        forward: Vec<Text<Forward>>,
+        publish: Vec<Text<Published>>,
+        sockets: Vec<PathBuf>,
+        command: Vec<String>,
     }
     Log {
         format: Option<Text<LogFormat>>,

@@ -1,6 +1,7 @@
 //! Reads what the file refers to: paths, secrets, certificates and keys.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use rustls::crypto::aws_lc_rs;
@@ -18,6 +19,15 @@ pub struct Reader<'a> {
     /// Where relative paths start.
     pub folder: &'a Path,
     pub secret_variables: BTreeMap<String, Option<String>>,
+    pub files: RefCell<OwnFiles>,
+}
+
+/// The files that a config was read from, which an isolated command is kept from.
+#[derive(Debug, Default, PartialEq)]
+pub struct OwnFiles {
+    /// The policy, and certificates.
+    pub public: BTreeSet<PathBuf>,
+    pub secret: BTreeSet<PathBuf>,
 }
 
 impl Reader<'_> {
@@ -39,6 +49,7 @@ impl Reader<'_> {
             }
             (None, Some(path)) => {
                 let path = self.path(path);
+                self.files.get_mut().secret.insert(path.clone());
                 let text = std::fs::read_to_string(&path);
                 let path = path.display();
                 (path.to_string(), text.map_err(|error| format!("cannot read {path}: {error}"))?)
@@ -59,6 +70,7 @@ impl Reader<'_> {
         &self,
         path: &Spanned<PathBuf>,
     ) -> Result<Vec<CertificateDer<'static>>, Problem> {
+        self.files.borrow_mut().public.insert(self.path(path.get_ref()));
         self.pem(path, "certificate")
     }
 
@@ -77,6 +89,7 @@ impl Reader<'_> {
             }
         };
         let chain = self.certificates(&cert)?;
+        self.files.borrow_mut().secret.insert(self.path(key_path.get_ref()));
         let key: PrivateKeyDer = self.pem(&key_path, "unencrypted private key")?.swap_remove(0);
         CertifiedKey::from_der(chain.clone(), key.clone_key(), &aws_lc_rs::default_provider())
             .map_err(|error| {
@@ -119,6 +132,11 @@ impl Reader<'_> {
         }
         Ok(items)
     }
+}
+
+/// A file that cannot be read is passed over, as the program that it was meant for would.
+pub fn roots_in(files: &[PathBuf]) -> impl Iterator<Item = CertificateDer<'static>> {
+    files.iter().flat_map(CertificateDer::pem_file_iter).flat_map(|all| all.map_while(Result::ok))
 }
 
 /// Paths end up in other processes' environments, so they cannot depend on our working folder.

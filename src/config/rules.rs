@@ -13,15 +13,21 @@ use super::error::Problem;
 use super::referenced::Reader;
 use super::sections::{all, check_client, or};
 use super::values::{HumanDuration, SecretTable};
-use super::{Source, file};
+use super::{Forward, Source, file};
 use crate::policy::{
     Action, Credential, Host, HostPattern, Mode, Origin, Policy, Protocol, Rule, Scheme, Settings,
     Size,
 };
 
+pub struct Tables {
+    pub policy: file::Rule,
+    pub rules: Vec<Spanned<file::Rule>>,
+    pub preset: Vec<file::Rule>,
+}
+
 pub fn build(
-    defaults: file::Rule,
-    tables: Vec<Spanned<file::Rule>>,
+    Tables { policy: defaults, rules: tables, preset }: Tables,
+    forward: &[Forward],
     clients: &BTreeSet<&str>,
     source: &Source,
     reader: &mut Reader,
@@ -103,6 +109,12 @@ pub fn build(
             None,
         )?;
     }
+    for Forward { host, port } in forward {
+        host.iter().try_for_each(|host| add(forward_flag(host, *port, &base), None))?;
+    }
+    for table in preset {
+        add(rule(table, 0, &base, clients, reader)?, None)?;
+    }
     last.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
     // The answers to these POSTs are not checked, so they stay closed if `[policy]` sets `types` or
     // `require_digest`.
@@ -125,12 +137,16 @@ pub fn build(
 /// `[policy]`, with what the flags replace.
 fn base(defaults: file::Rule, source: &Source) -> Result<Settings, Problem> {
     let mut built_in = Settings::default();
-    if source.browse {
-        built_in.max_size = BROWSE_MAX_SIZE;
+    match (source.browse, source.allow_as_fetch) {
+        (true, true) => built_in.max_size = BROWSE_MAX_SIZE,
+        (true, false) => built_in.own_max_size = Some(BROWSE_MAX_SIZE),
+        (false, _) => {}
     }
     let mut base = overlay(built_in, defaults);
     base.max_redirects = source.max_redirects.unwrap_or(base.max_redirects);
     base.max_size = source.max_size.unwrap_or(base.max_size);
+    base.own_max_size.take_if(|_| source.max_size.is_some());
+    base.allow_http |= source.allow_http;
     if source.report {
         base.mode = Mode::Report;
     }
@@ -217,6 +233,7 @@ fn overlay(base: Settings, table: file::Rule) -> Settings {
         allow_networks: table.allow_networks.map_or(base.allow_networks, all),
         deny_networks: base.deny_networks.into_iter().chain(denied).collect(),
         max_redirects: table.max_redirects.unwrap_or(base.max_redirects),
+        own_max_size: base.own_max_size.filter(|_| table.max_size.is_none()),
         max_size: or(table.max_size, base.max_size),
         types: table.types.map_or(base.types, all),
         require_digest: table.require_digest.unwrap_or(base.require_digest),
@@ -247,6 +264,13 @@ fn reads_sent_as_post(base: &Settings) -> Rule {
         paths: reads.flat_map(Protocol::patterns).collect(),
         ..Rule::new(Some("--browse".to_owned()), Settings { action: Action::Api, ..base.clone() })
     }
+}
+
+/// `--forward HOST:PORT`: any protocol, however long it is silent.
+fn forward_flag(host: &Host, port: u16, base: &Settings) -> Rule {
+    let mut rule = allow_flag(&Origin { scheme: Scheme::Http, host: host.clone(), port }, base);
+    (rule.settings.action, rule.settings.idle_timeout) = (Action::Tunnel, HumanDuration::MAX);
+    Rule { name: Some(format!("--forward {host}:{port}")), ..rule }
 }
 
 fn check(rule: &Rule) -> Result<(), String> {

@@ -11,16 +11,20 @@ use base64::engine::general_purpose::STANDARD;
 use toml::Spanned;
 
 use super::error::{Problem, suggest};
-use super::referenced::{Reader, absolute};
+use super::referenced::{Reader, absolute, roots_in};
 use super::values::Text;
 use super::{
     A2a, Client, Config, Dns, Handles, HumanDuration, Limits, Links, Listen, Location, Log,
-    LogFormat, Source, Store, Tls, UpstreamProxy, file, relay, rules,
+    LogFormat, Run, Source, Store, Tls, UpstreamProxy, file, relay, rules,
 };
 use crate::policy::{Origin, Policy, Scheme, Secret, Size};
 
 pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Config, Problem> {
-    let mut reader = Reader { folder, secret_variables: Default::default() };
+    let mut reader =
+        Reader { folder, secret_variables: Default::default(), files: Default::default() };
+    reader.files.get_mut().public.extend(source.file.as_deref().map(absolute));
+    let preset = source.preset.map(|preset| preset.add_to(&mut file)).transpose()?;
+    let run = Run::new(file.run, &source.run.clone().unwrap_or_default(), &reader);
     let state_dir = match (&source.state_dir, file.state_dir) {
         (Some(flag), _) => absolute(flag),
         (None, Some(key)) => reader.path(key),
@@ -29,7 +33,11 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
     let clients = clients(file.client, &mut reader)?;
     let names = clients.iter().map(|client| client.name.as_str()).collect();
     let listen = listen(file.listen, source, &file.links)?;
-    let policy = rules::build(file.policy, file.rule, &names, source, &mut reader)?;
+    let forward = if source.run.is_some() { &run.forward[..] } else { &[] };
+    let tables = rules::Tables { policy: file.policy, rules: file.rule, preset: preset.unwrap_or_default() };
+    let policy = rules::build(tables, forward, &names, source, &mut reader)?;
+    let mut tls = tls(file.tls, &state_dir, &reader)?;
+    tls.extra_roots.extend(roots_in(&source.root_files));
     let deliver = file.a2a.deliver.as_ref().map_or(Ok(()), |Text(deliver)| deliver.check(&policy));
     deliver.map_err(|message| Problem { span: None, message: message.to_owned() })?;
     Ok(Config {
@@ -42,7 +50,7 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
             servers: file.dns.servers.into_iter().map(|Text(server)| server.0).collect(),
             nat64_prefixes: all(file.dns.nat64_prefixes),
         },
-        tls: tls(file.tls, &state_dir, &reader)?,
+        tls,
         upstream: upstream(file.upstream, &mut reader)?,
         store: store(file.store, &state_dir, &reader)?,
         links: Links {
@@ -70,7 +78,9 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
                 .map(absolute)
                 .or(file.log.file.map(|path| reader.path(path))),
         },
+        run,
         state_dir,
+        files: reader.files.into_inner(),
         secret_variables: reader.secret_variables,
     })
 }

@@ -11,6 +11,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use super::error::suggest;
+use super::run::{Forward, Isolate, Published};
 use super::{Auth, Bypass, Deliver, LinkAccess, LogFormat, Outbound};
 use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
 
@@ -41,6 +42,10 @@ impl<'de, T: Value> Deserialize<'de> for Text<T> {
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
                 T::read(text.trim()).map_err(E::custom)
+            }
+
+            fn visit_bool<E: de::Error>(self, value: bool) -> Result<T, E> {
+                self.visit_str(&value.to_string())
             }
 
             fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
@@ -84,6 +89,10 @@ values! {
     Auth, "who admits callers", |text| choose(text, [("agent", Self::Agent), ("none", Self::None)]);
     LinkAccess, "what a link needs",
         |text| choose(text, [("signed", Self::Signed), ("authenticated", Self::Authenticated)]);
+    Forward, "a port, or a host and port such as \"db.example.com:5432\"", str::parse;
+    Published, "a port, or an address and ports such as \"0.0.0.0:80:3000\"", str::parse;
+    Isolate, "true, false or \"auto\"",
+        |text| choose(text, [("auto", Self(None)), ("true", Self(Some(true))), ("false", Self(Some(false)))]);
     LogFormat, "a log format",
         |text| choose(text, [("auto", Self::Auto), ("json", Self::Json), ("text", Self::Text)]);
 }
@@ -101,7 +110,7 @@ impl HumanDuration {
     const UNITS: [(&str, u64); 5] =
         [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
     /// A hundred years, which cannot overflow a clock that it is added to.
-    const MAX: Duration = Duration::from_hours(24 * 36_500);
+    pub(super) const MAX: Duration = Duration::from_hours(24 * 36_500);
 }
 
 impl FromStr for HumanDuration {

@@ -11,6 +11,7 @@ use http::Method;
 use prometheus_client::metrics::gauge::Gauge;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::TaskTracker;
 use tracing::debug;
@@ -76,11 +77,12 @@ impl ConnectionLimit {
         self,
         listener: TcpListener,
         serve: impl Fn(Socket) -> F + Send + Sync + 'static,
-    ) where
+    ) -> JoinHandle<()>
+    where
         F: Future<Output = ()> + Send + 'static,
     {
         let draining = self.server.draining.clone();
-        tokio::spawn(draining.run_until_cancelled_owned(async move {
+        let accepting = draining.run_until_cancelled_owned(async move {
             // The firewall redirects to loopback without changing the source address.
             let is_on_loopback = listener.local_addr().is_ok_and(|own| own.ip().is_loopback());
             // Given up when descriptors run out, so that one connection can still be answered.
@@ -119,7 +121,8 @@ impl ConnectionLimit {
                     }
                 }
             }
-        }));
+        });
+        tokio::spawn(accepting.map(drop))
     }
 
     async fn admit(

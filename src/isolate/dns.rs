@@ -1,10 +1,11 @@
 //! The sandbox's name server. It looks up only names that the policy could allow, and answers with
 //! their vetted addresses. What is dialled later is looked up and vetted afresh.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use hickory_resolver::proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_resolver::proto::rr::{RData, Record, RecordType};
@@ -18,17 +19,22 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 
-use super::{EVERY_ADDRESS, Sandbox};
+use super::{EVERY_ADDRESS, LOOPBACK, Sandbox};
 use crate::files::download::Fetcher;
+use crate::net::is_this_machine;
 use crate::observe::{Audit, Observer};
-use crate::policy::{Host, Origin, Scheme};
-use crate::refusal::Refusal;
+use crate::policy::{Decision, Host, Origin, Scheme};
+use crate::refusal::{Code, Refusal};
+use crate::sync::lock;
 
 pub struct NameServer {
-    pub fetcher: Arc<Fetcher>,
-    pub observer: Arc<Observer>,
+    /// Gives the one of the policy in force.
+    fetcher: Box<dyn Fn() -> Arc<Fetcher> + Send + Sync>,
+    observer: Arc<Observer>,
     /// The `[[client]]` whose rules apply.
-    pub client: Option<String>,
+    client: Option<String>,
+    /// The latest answers, newest first.
+    given: Mutex<VecDeque<(IpAddr, Host)>>,
 }
 
 /// A query, who sent it, and the address that it was sent to.
@@ -40,8 +46,13 @@ struct Datagram {
 
 impl NameServer {
     /// On every address, for programs that have a name server of their own.
-    pub async fn start(self, sandbox: &Sandbox) -> io::Result<()> {
-        let server = Arc::new(self);
+    pub async fn start(
+        sandbox: &Sandbox,
+        fetcher: impl Fn() -> Arc<Fetcher> + Send + Sync + 'static,
+        observer: Arc<Observer>,
+        client: Option<String>,
+    ) -> io::Result<Arc<Self>> {
+        let server = Arc::new(Self { fetcher: Box::new(fetcher), observer, client, given: Mutex::default() });
         for ip in EVERY_ADDRESS {
             let Some(socket) = sandbox.listen_udp(SocketAddr::new(ip, 53)).await? else { continue };
             match ip {
@@ -50,7 +61,33 @@ impl NameServer {
             }?;
             tokio::spawn(server.clone().serve(socket.into()));
         }
-        Ok(())
+        Ok(server)
+    }
+
+    /// The names for which the command was given this address, the latest first.
+    pub fn names_of(&self, address: IpAddr) -> Vec<Host> {
+        lock(&self.given).iter().filter(|(ip, _)| *ip == address).map(|(_, name)| name.clone()).collect()
+    }
+
+    /// The tunnel that a connection is for, if it names no host itself.
+    pub async fn tunnel_to(&self, dialled: SocketAddr) -> Option<Decision> {
+        let (fetcher, port) = ((self.fetcher)(), dialled.port());
+        let (policy, at) = (&fetcher.config.policy, |host| Origin { scheme: Scheme::Https, host, port });
+        let tunnel = |host| policy.decide_tunnel(&at(host), self.client.as_deref());
+        let (names, address) = (self.names_of(dialled.ip()), Host::Ip(dialled.ip()));
+        let is_unknown = names.is_empty();
+        let literal = policy.names(&at(address.clone())).then_some(address);
+        let known = literal.into_iter().chain(names).find_map(tunnel);
+        if known.is_some() || !is_unknown {
+            return known;
+        }
+        // The command found the name in /etc/hosts.
+        for host in policy.tunnelled_at(port) {
+            if self.look_up(&at(host.clone()), dialled.is_ipv4()).await.is_ok_and(|it| it.contains(&dialled.ip())) {
+                return tunnel(host.clone());
+            }
+        }
+        None
     }
 
     async fn serve(self: Arc<Self>, socket: Arc<UdpSocket>) {
@@ -99,11 +136,28 @@ impl NameServer {
         let Some(host @ Host::Name(_)) = Host::parse(&question.name().to_ascii()) else {
             return Err(ResponseCode::NXDomain);
         };
+        if is_this_machine(&host) {
+            return Ok(vec![LOOPBACK[usize::from(!wants_ipv4)]]);
+        }
         let origin = Origin { scheme: Scheme::Https, host, port: Scheme::Https.default_port() };
         match self.look_up(&origin, wants_ipv4).await {
-            Ok(all) => Ok(all.into_iter().filter(|ip| ip.is_ipv4() == wants_ipv4).collect()),
+            Ok(mut all) => {
+                all.retain(|ip| ip.is_ipv4() == wants_ipv4);
+                let mut given = lock(&self.given);
+                all.iter().for_each(|&ip| given.push_front((ip, origin.host.clone())));
+                given.truncate(MOST_REMEMBERED);
+                Ok(all)
+            }
             Err(refusal) => {
                 // DNS has no room for the reason, so it goes to stderr and the log.
+                let refusal = match refusal.code {
+                    Code::AddressBlocked => {
+                        let other = format!("For a protocol other than HTTP, pass --forward {}:PORT.", origin.host);
+                        let hint = format!("{} {other}", refusal.hint);
+                        refusal.hint(hint)
+                    }
+                    _ => refusal,
+                };
                 let audit = Audit::begin(&self.observer, "DNS".parse().unwrap_or(Method::CONNECT));
                 audit.client(self.client.as_deref());
                 audit.target(&origin.root());
@@ -115,7 +169,8 @@ impl NameServer {
 
     /// The addresses that pass under the first rule that lets any pass.
     async fn look_up(&self, origin: &Origin, wants_ipv4: bool) -> Result<Vec<IpAddr>, Refusal> {
-        let Fetcher { config, upstream, .. } = &*self.fetcher;
+        let fetcher = (self.fetcher)();
+        let Fetcher { config, upstream, .. } = &*fetcher;
         let mut refusal = None;
         for (rule, origin) in config.policy.could_allow(origin, self.client.as_deref())? {
             match upstream.addresses(rule, &origin, wants_ipv4).await {
@@ -161,4 +216,5 @@ const UNKNOWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 /// With the longest name, these still fit in 512 bytes, so nothing needs TCP.
 const MOST_ADDRESSES: usize = 8;
 const MOST_AT_ONCE: usize = 256;
+const MOST_REMEMBERED: usize = 4096;
 const TTL: u32 = 30;

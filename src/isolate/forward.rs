@@ -32,7 +32,7 @@ impl Sandbox {
     /// To a port on its loopback.
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         let new = async |is_ipv6| {
-            let socket = self.socket(SocketKind { is_ipv6, is_udp: false }).await?;
+            let socket = self.socket(SocketKind::Tcp, is_ipv6).await?;
             Ok(TcpSocket::from_std_stream(socket.into()))
         };
         on_loopback(port, new).await

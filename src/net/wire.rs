@@ -78,6 +78,10 @@ impl Wire {
         self.stream.local_addr()
     }
 
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.stream.peer_addr()
+    }
+
     /// Makes closing send a reset, which the other end cannot take for the end of the data.
     pub fn reset_on_close(&self) {
         // If this fails, the connection is already gone.

@@ -65,8 +65,8 @@ impl Policy {
 
     /// The highest `max_size` of any rule.
     pub fn largest_file(&self) -> Size {
-        let sizes = self.rules.iter().map(|rule| rule.settings.max_size);
-        sizes.fold(self.fallback.settings.max_size, Size::max)
+        let settings = self.rules.iter().chain([&self.fallback]).map(|rule| &rule.settings);
+        settings.map(|it| it.own_max_size.unwrap_or(it.max_size)).fold(Size(0), Size::max)
     }
 
     pub fn guards_a_model(&self) -> bool {
@@ -138,7 +138,8 @@ impl Policy {
             Some(objection) if action == Action::Deny => (action, Err(objection)),
             Some(objection) => (action, shape().and(Err(objection))),
         };
-        Decision { origin: target.origin.clone(), rule: rule.clone(), action, verdict }
+        let rule = if is_own { rule.for_own_traffic() } else { rule.clone() };
+        Decision { origin: target.origin.clone(), rule, action, verdict }
     }
 
     /// The decision for a CONNECT that becomes a tunnel; `None` for one that is intercepted.
@@ -178,6 +179,10 @@ impl Policy {
 }
 
 impl Decision {
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     /// The decision for the same request, given that it comes with `extra`.
     pub fn with(self, extra: Extra, purpose: Purpose) -> Self {
         let needed = match (self.action, extra) {

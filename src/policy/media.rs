@@ -74,6 +74,9 @@ impl MediaType {
         extension.map_or("file".to_owned(), |extension| format!("file.{extension}"))
     }
 
+    /// The models' APIs take 5 MiB of base64.
+    pub const LARGEST_VISIBLE: super::Size = super::Size::kib(3840);
+
     /// A picture that every model's API takes. Any other would fail the whole conversation.
     pub fn is_visible(&self) -> bool {
         ["image/png", "image/jpeg", "image/gif", "image/webp"].contains(&self.as_str())

@@ -1,11 +1,13 @@
 //! What a policy could allow, before there is a request to judge.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv6Addr};
 
 use http::Method;
+use ipnet::IpNet;
 
 use super::host::Scope;
-use super::{Action, Host, Mode, Origin, Policy, Purpose, Rule, objection};
+use super::{Action, Decision, Host, HostPattern, Mode, Origin, Policy, Purpose, Rule, Settings, objection};
 use crate::refusal::Refusal;
 
 impl Policy {
@@ -22,6 +24,29 @@ impl Policy {
                 ports.map(move |port| (only, port))
             })
         })
+    }
+
+    /// The hosts that a tunnel rule names with this port.
+    pub fn tunnelled_at(&self, port: u16) -> impl Iterator<Item = &Host> {
+        let tunnels = self.rules().iter().filter(|rule| rule.settings.action == Action::Tunnel);
+        tunnels.flat_map(|rule| &rule.hosts).filter_map(move |pattern| match &pattern.scope {
+            Scope::Exactly(host) if pattern.port == Some(port) => Some(host),
+            _ => None,
+        })
+    }
+
+    /// For a server on loopback that the agent has started itself. `None` unless the agent may
+    /// browse, and no rule says otherwise.
+    pub fn own_server(&self, origin: &Origin, action: Action) -> Option<Decision> {
+        let base = &self.fallback().settings;
+        let is_ruled = || self.candidates(origin).iter().any(|rule| rule.hosts != [HostPattern::ANY]);
+        if base.action != Action::Browse || !origin.host.is_loopback() || is_ruled() {
+            return None;
+        }
+        let allow_networks = [IpNet::from(IpAddr::from([127, 0, 0, 1])), IpAddr::from(Ipv6Addr::LOCALHOST).into()];
+        let settings = Settings { action, allow_http: true, allow_networks: allow_networks.into(), ..base.clone() };
+        let rule = Rule::new(Some(OWN_SERVER.to_owned()), settings).into();
+        Some(Decision { origin: origin.clone(), rule, action, verdict: Ok(Vec::new()) })
     }
 
     /// The rules that could let some request to this host through, each with a port for it. If there
@@ -57,7 +82,13 @@ impl Policy {
 }
 
 impl Rule {
+    pub fn is_for_own_server(&self) -> bool {
+        self.label() == OWN_SERVER
+    }
+
     fn can_allow(&self) -> bool {
         self.settings.action != Action::Deny || self.settings.mode == Mode::Report
     }
 }
+
+const OWN_SERVER: &str = "--browse, to its own server";

@@ -41,6 +41,8 @@ pub struct Settings {
     pub deny_networks: Vec<Arc<[IpNet]>>,
     pub max_redirects: u8,
     pub max_size: Size,
+    /// In place of `max_size` for the agent's own traffic, and not for a file that a peer chose.
+    pub own_max_size: Option<Size>,
     pub types: TypeSet,
     pub require_digest: bool,
     pub hold_for: Duration,
@@ -80,6 +82,11 @@ impl Rule {
             forward_authorization: false,
             settings,
         }
+    }
+
+    pub(super) fn for_own_traffic(self: &Arc<Self>) -> Arc<Self> {
+        let Some(max_size) = self.settings.own_max_size else { return self.clone() };
+        Arc::new(Self { settings: Settings { max_size, ..self.settings.clone() }, ..(**self).clone() })
     }
 
     /// The name in audit lines.
@@ -150,6 +157,7 @@ impl Default for Settings {
             deny_networks: Vec::new(),
             max_redirects: 0,
             max_size: Size::mib(50),
+            own_max_size: None,
             types: TypeSet::any(),
             require_digest: false,
             hold_for: Duration::from_secs(3),

@@ -46,9 +46,12 @@ struct Leaf {
 }
 
 impl Authority {
+    /// Where in `state_dir` the lasting key is.
+    pub const FOLDER: &str = "ca";
+
     /// The CA in the state folder, made on first use.
     pub fn stored(state_dir: &Path) -> io::Result<Self> {
-        let path = state_dir.join("ca").join("ca.key");
+        let path = state_dir.join(Self::FOLDER).join("ca.key");
         if !path.exists() {
             create(&path)
                 .map_err(|error| cannot("write to the state folder", state_dir.display(), error))?;

@@ -19,7 +19,7 @@ use super::{Channel, Generation, Proxy, host_mismatch, login};
 use crate::budget::{Holder, Turn};
 use crate::net::{IdleTimer, Payload, Reply, Server, Socket, Upload, Wire, splice};
 use crate::observe::Audit;
-use crate::policy::{Expectation, Host, Origin, Rule, Scheme};
+use crate::policy::{Action, Expectation, Host, Origin, Rule, Scheme};
 use crate::refusal::{Code, Refusal};
 
 /// A connection to an origin, ready for a client's bytes.
@@ -120,8 +120,8 @@ impl Proxy {
         if !config.listen.is_reached_at(&Origin { scheme: Scheme::Http, ..origin.clone() }) {
             let client = channel.login.identify(config).map_err(login::challenge)?;
             audit.client(client);
-            decision =
-                config.policy.decide_tunnel(origin, client).map(|decision| (decision, client));
+            let own = self.own_server(config, origin, Action::Tunnel).await;
+            decision = own.or_else(|| config.policy.decide_tunnel(origin, client)).zip(Some(client));
         }
         let Some((decision, client)) = decision else {
             audit.skip();
@@ -138,9 +138,10 @@ impl Proxy {
     async fn tunnel(&self, mut socket: Socket, tunnel: Tunnel, origin: Origin, channel: Channel) {
         let Tunnel { mut wire, rule, address, audit } = tunnel;
         let idle = IdleTimer::new();
-        let named = origin.clone();
+        let (named, is_own_server) = (origin.clone(), rule.is_for_own_server());
         let revoked = self.revocation(&channel.login, &origin, address, move |policy, client| {
-            policy.decide_tunnel(&named, client)
+            let own = policy.own_server(&named, Action::Tunnel).filter(|_| is_own_server);
+            own.or_else(|| policy.decide_tunnel(&named, client))
         });
         let needs_hello = matches!(origin.host, Host::Name(_)) && !rule.settings.allow_http;
         let run = async {
@@ -151,6 +152,8 @@ impl Proxy {
             };
             let is_true = match &opening {
                 Opening::Tls(Some(name)) => *name == origin.host,
+                // A tunnel for HTTPS is not meant to open a host's SSH, which some offer there too.
+                Opening::Ssh if origin.port != Scheme::Https.default_port() => true,
                 _ => !needs_hello,
             };
             if is_true {
@@ -197,7 +200,7 @@ impl Proxy {
             self.clone().serve_http(stream, activity, is_h2, channel).await;
             // A client may open a spare connection, but then its request goes out on another.
             if self.requests.load(Relaxed) == requests {
-                self.report_unused(&origin);
+                self.note_unused(&origin);
             }
         } else {
             let is_h2 = hello::is_h2(&mut socket).await.ok()?;
@@ -247,7 +250,7 @@ async fn server_name(socket: &mut Socket, tunnel: Option<&mut Tunnel>) -> Option
     };
     Some(match opening {
         Opening::Tls(name) => name.filter(|name| matches!(name, Host::Name(_))),
-        Opening::Other => None,
+        Opening::Ssh | Opening::Other => None,
     })
 }
 

@@ -33,18 +33,31 @@ impl Proxy {
     pub(super) fn note_trust(&self, origin: &Origin) {
         if self.server.observer.audience == Audience::Wrapper {
             let mut trusted = lock(&self.trusted);
-            if trusted.len() < MAX_TRUSTED && !trusted.contains(origin) {
-                trusted.insert(origin.clone());
+            if trusted.len() < MAX_TRUSTED && trusted.get(origin) != Some(&true) {
+                trusted.insert(origin.clone(), true);
             }
         }
     }
 
-    /// Some clients look at the certificate only after the handshake. It is a guess, so it is not logged.
-    pub(super) fn report_unused(&self, origin: &Origin) {
-        // Node opens a spare connection after it has given up on a stream.
-        if lock(&self.trusted).contains(origin) {
-            return;
+    /// Some clients look at the certificate only after the handshake. But Node and Go also open
+    /// connections that they then do not need, so once any request has come, the guess waits.
+    pub(super) fn note_unused(&self, origin: &Origin) {
+        let mut trusted = lock(&self.trusted);
+        if trusted.values().all(|is_trusted| !is_trusted) {
+            self.report_unused(origin);
+        } else if trusted.len() < MAX_TRUSTED {
+            trusted.entry(origin.clone()).or_insert(false);
         }
+    }
+
+    /// For a command that has failed.
+    pub fn report_doubts(&self) {
+        let trusted = lock(&self.trusted);
+        trusted.iter().filter(|(_, it)| !**it).for_each(|(origin, _)| self.report_unused(origin));
+    }
+
+    /// It is a guess, so it is not logged.
+    fn report_unused(&self, origin: &Origin) {
         let message = format!(
             "a client finished TLS for {} and left without a request, perhaps because it rejected fetchgate's certificate",
             origin.host

@@ -13,6 +13,7 @@ use crate::refusal::Refusal;
 pub enum Opening {
     /// A ClientHello, and its server name if it has one.
     Tls(Option<Host>),
+    Ssh,
     Other,
 }
 
@@ -28,7 +29,8 @@ pub async fn is_h2(socket: &mut Socket) -> io::Result<bool> {
 
 pub async fn peek(socket: &mut Socket) -> io::Result<Opening> {
     if !is_tls(socket).await? {
-        return Ok(Opening::Other);
+        let is_ssh = socket.fill_buf().await?.starts_with(b"SSH-");
+        return Ok(if is_ssh { Opening::Ssh } else { Opening::Other });
     }
     let mut acceptor = Acceptor::default();
     let mut seen = Vec::new();
@@ -59,7 +61,7 @@ pub async fn turn_away(socket: &mut Socket, opening: &Opening, refusal: &Refusal
     audit.end(Err(refusal));
     let answer = match opening {
         Opening::Tls(_) => UNRECOGNIZED_NAME.to_vec(),
-        Opening::Other => raw_response(refusal, audit),
+        Opening::Ssh | Opening::Other => raw_response(refusal, audit),
     };
     // The client may be gone already.
     _ = socket.write_all(&answer).await;

@@ -10,8 +10,10 @@ use super::hello::{self, Opening};
 use super::{Channel, Credentials, Proxy};
 use crate::net::Socket;
 use crate::observe::Audit;
-use crate::policy::{Host, Origin, Scheme, Secret};
+use crate::policy::{Decision, Host, Origin, Scheme, Secret};
 use crate::refusal::{Code, Refusal};
+
+pub struct NoTunnel;
 
 impl Proxy {
     /// Serves a connection that a firewall redirected. Only the server name says where it goes.
@@ -33,35 +35,38 @@ impl Proxy {
     }
 
     /// Serves a connection that an isolated command made to `dialled`. It is for the host in its
-    /// server name or `Host`, and for that address only if it names none.
+    /// server name or `Host`. If it names none, it is for `tunnel`, a host at that address to which
+    /// the policy has a tunnel, or else for the address. It fails if it is SSH with no tunnel.
     pub async fn serve_captured(
         self: Arc<Self>,
         mut socket: Socket,
         dialled: SocketAddr,
+        tunnel: Option<Decision>,
         token: Option<Secret>,
-    ) -> Option<()> {
-        let (mut channel, generation) = (Channel::new(&socket), self.generation());
+    ) -> Result<(), NoTunnel> {
+        let mut channel = Channel::new(&socket);
         channel.login.credentials = token.map(Credentials::bearer);
-        let (config, port) = (generation.files.config(), dialled.port());
-        let address = Origin { scheme: Scheme::Https, host: Host::Ip(dialled.ip()), port };
-        // In a tunnel to an address, the server may speak first.
-        let client = channel.login.identify(config).ok().flatten();
-        let is_tunnel = config.policy.names(&address)
-            && config.policy.decide_tunnel(&address, client).is_some();
-        if is_tunnel {
-            return self.open_by_name(socket, address, channel).await;
-        }
-        match in_time(hello::peek(&mut socket)).await? {
-            Opening::Tls(name) => {
-                let origin = Origin { host: name.unwrap_or(address.host), ..address };
-                self.open_by_name(socket, origin, channel).await
-            }
-            Opening::Other => {
-                let (activity, is_h2) = (socket.activity(), hello::is_h2(&mut socket).await.ok()?);
-                channel.dialled = Some(dialled);
-                self.serve_http(socket, activity, is_h2, channel).await;
-                Some(())
-            }
-        }
+        let address = Origin { scheme: Scheme::Https, host: Host::Ip(dialled.ip()), port: dialled.port() };
+        // In a tunnel for any protocol, the server may speak first. On the web's ports, an address
+        // may serve other names too.
+        let carries_anything = |tunnel: &&Decision| {
+            *tunnel.origin() == address || (tunnel.rule.settings.allow_http && ![80, 443].contains(&address.port))
+        };
+        let origin = match tunnel.as_ref().filter(carries_anything) {
+            Some(tunnel) => tunnel.origin().clone(),
+            None => match in_time(hello::peek(&mut socket)).await {
+                None => return Ok(()),
+                Some(Opening::Tls(name)) => Origin { host: name.unwrap_or(address.host), ..address },
+                Some(Opening::Ssh) => tunnel.ok_or(NoTunnel)?.origin().clone(),
+                Some(Opening::Other) => {
+                    let is_h2 = hello::is_h2(&mut socket).await.unwrap_or_default();
+                    let (activity, dialled) = (socket.activity(), Some(dialled));
+                    self.serve_http(socket, activity, is_h2, Channel { dialled, ..channel }).await;
+                    return Ok(());
+                }
+            },
+        };
+        self.open_by_name(socket, origin, channel).await;
+        Ok(())
     }
 }

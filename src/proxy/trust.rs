@@ -1,5 +1,6 @@
 //! The public files through which clients come to trust the CA. None of them holds a key.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -61,8 +62,8 @@ impl TrustFiles {
 
     pub fn publish(&self, authority: &Authority, roots: &Roots) -> io::Result<()> {
         let own = authority.chain();
-        let all: Vec<_> =
-            own.iter().chain(roots.iter().filter(|root| !own.contains(root))).collect();
+        let mut seen = HashSet::new();
+        let all: Vec<_> = own.iter().chain(roots.iter()).filter(|&root| seen.insert(root)).collect();
         let wgetrc = format!("ca_certificate = {}\n", self.path(TrustFile::Bundle).display());
         let files = [
             (TrustFile::Bundle, to_pem(&all).into_bytes()),

@@ -6,7 +6,7 @@ pub fn explain(error: io::Error) -> io::Error {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
     let binary = std::env::current_exe().unwrap_or_default();
     let fix = fix(read, &binary.to_string_lossy());
-    io::Error::other(format!("--isolate cannot make its namespaces: {error}. {fix}"))
+    io::Error::other(format!("cannot make the namespaces: {error}. {fix}"))
 }
 
 fn fix(read: impl Fn(&str) -> String, binary: &str) -> String {
@@ -15,12 +15,14 @@ fn fix(read: impl Fn(&str) -> String, binary: &str) -> String {
     let switched_off = [
         ("user.max_user_namespaces", 10_000),
         ("user.max_net_namespaces", 10_000),
+        ("user.max_mnt_namespaces", 10_000),
+        ("user.max_pid_namespaces", 10_000),
         ("kernel.unprivileged_userns_clone", 1),
     ];
     let has_filter = read("/proc/self/status").lines().any(|line| line == "Seccomp:\t2");
     match switched_off.into_iter().find(|(name, _)| is_set(name, "0")) {
         Some((name, value)) => format!("To allow them, run: sudo sysctl {name}={value}"),
-        None if has_filter => "A seccomp filter is in force, as in a container. \
+        None if has_filter => "A seccomp filter is in force, as in a container or another sandbox. \
              Give Docker --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
             .to_owned(),
         None if is_set("kernel.apparmor_restrict_unprivileged_userns", "1") => format!(

@@ -1,9 +1,10 @@
 //! The keeper is a small process that makes the namespaces, and then sockets in them. fetchgate asks
-//! with one byte, and gets an error number or a socket back.
+//! with two bytes, and gets an error number or a socket back.
 
 use std::fs;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,14 +13,15 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::io::{Errno, retry_on_intr};
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, send, sendmsg, socket_with,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, ipproto, recvmsg, send, sendmsg, socket_with,
     sockopt,
 };
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
-use super::{forbidden, network};
+use super::{SocketTable, forbidden, init, network};
 use crate::isolate::{ALLOCATOR_OPTIONS, SocketKind};
 
 pub struct Keeper {
@@ -47,12 +49,17 @@ impl Keeper {
         self.process.id()
     }
 
-    /// A socket of the sandbox's network, that does not block.
-    pub fn socket(&self, SocketKind { is_ipv6, is_udp }: SocketKind) -> io::Result<OwnedFd> {
-        let request = [u8::from(is_ipv6) | u8::from(is_udp) << 1];
+    /// A socket of the sandbox's network.
+    pub fn socket(&self, kind: SocketKind, is_ipv6: bool) -> io::Result<OwnedFd> {
+        let request = [kind as u8, is_ipv6.into()];
         retry_on_intr(|| send(&self.channel, &request, SendFlags::NOSIGNAL)).map_err(|_| gone())?;
         // The kernel drops a descriptor for which we have no room.
         self.receive()?.ok_or(Errno::MFILE.into())
+    }
+
+    /// Returns once every process inside is gone.
+    pub fn end(&mut self) {
+        _ = self.channel.shutdown(Shutdown::Both).and_then(|()| self.process.wait());
     }
 
     fn receive(&self) -> io::Result<Option<OwnedFd>> {
@@ -75,43 +82,55 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        _ = self.process.kill().and_then(|()| self.process.wait());
+        self.end();
     }
 }
 
-/// The keeper's own side. If fetchgate is killed, this removes its private `folder`.
-pub fn keep(folder: &Path) -> io::Result<()> {
-    let mut outcome = make_namespaces().map(|()| None);
-    let (channel, mut request) = (io::stdin(), [0]);
+/// The keeper's own side. If fetchgate is killed, this ends the command's processes, and removes the
+/// private `folder`.
+pub fn keep(folder: &Path) -> io::Result<u8> {
+    let (channel, mut request) = (io::stdin(), [0; 2]);
+    let mut init = match make_namespaces() {
+        Ok(init) => init,
+        Err(error) => return reply(&channel, Err(error)).map(|()| 1),
+    };
     // This fails unless stdin is a socket, so running this step by hand cannot remove a folder.
-    reply(&channel, outcome)?;
-    while rustix::io::read(&channel, &mut request) == Ok(1) {
-        let [bits] = request;
-        outcome =
-            make_socket(SocketKind { is_ipv6: bits & 1 != 0, is_udp: bits & 2 != 0 }).map(Some);
-        _ = reply(&channel, outcome);
+    reply(&channel, Ok(None))?;
+    while rustix::io::read(&channel, &mut request) == Ok(2) {
+        let kind = SocketKind::ALL.get(usize::from(request[0])).ok_or(io::ErrorKind::InvalidInput)?;
+        _ = reply(&channel, make_socket(*kind, request[1] != 0).map(Some));
     }
     _ = fs::remove_dir_all(folder);
-    Ok(())
+    init.kill().and_then(|()| init.wait()).map(|_| 0)
 }
 
-fn make_namespaces() -> io::Result<()> {
+fn make_namespaces() -> io::Result<Child> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET)?;
+    unshare(
+        CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID,
+    )?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
-    network::make_every_address_local()
+    // This changes nothing, but shows now whether mounting is allowed.
+    mount_change("/", MountPropagationFlags::DOWNSTREAM)?;
+    network::make_every_address_local()?;
+    init::start()
 }
 
-fn make_socket(SocketKind { is_ipv6, is_udp }: SocketKind) -> io::Result<OwnedFd> {
+fn make_socket(kind: SocketKind, is_ipv6: bool) -> io::Result<OwnedFd> {
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-    let kind = if is_udp { SocketType::DGRAM } else { SocketType::STREAM };
-    let socket = socket_with(family, kind, SocketFlags::NONBLOCK, None)?;
+    let new = |kind, protocol| socket_with(family, kind, SocketFlags::NONBLOCK, protocol);
+    let socket = match kind {
+        SocketKind::Table => return SocketTable::socket(),
+        SocketKind::Raw => return Ok(new(SocketType::RAW, Some(ipproto::TCP))?),
+        SocketKind::Tcp => new(SocketType::STREAM, None)?,
+        SocketKind::Udp => new(SocketType::DGRAM, None)?,
+    };
     if is_ipv6 {
         sockopt::set_ipv6_v6only(&socket, true)?;
         // So that a datagram can be answered from whichever address it went to.
-        sockopt::set_ip_freebind(&socket, is_udp)?;
+        sockopt::set_ip_freebind(&socket, kind == SocketKind::Udp)?;
     }
     Ok(socket)
 }

@@ -1,15 +1,19 @@
-//! The system's name server and trusted certificates, as the command sees them.
+//! The system's name server, trusted certificates and ssh settings, as the command sees them.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs;
-use std::io;
-use std::path::Path;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use rustix::mount::{MountFlags, mount, mount_bind};
 use x509_parser::pem::parse_x509_pem;
 
+use crate::isolate::tripwire;
 use crate::observe::cannot;
 use crate::proxy::{TrustFile, TrustFiles};
 
@@ -17,10 +21,46 @@ pub fn replace_system_files(folder: &Path) -> io::Result<()> {
     let (trust, resolver) = (TrustFiles::at(folder), folder.join("resolv.conf"));
     fs::write(&resolver, "nameserver 127.0.0.1\nsearch .\n")?;
     cover(&["/etc/resolv.conf"], &resolver)?;
-    // This takes Linux 5.11, and few programs need it.
-    _ = add_to_hashed_folder(&trust.path(TrustFile::Ca), &folder.join("certs"));
+    // These take Linux 5.11, and few programs need them.
+    let ca = fs::read(trust.path(TrustFile::Ca))?;
+    _ = add_to_hashed_folder(&ca, &folder.join("certs"));
+    _ = add_to_chromium(&ca, &folder.join("chromium"));
+    own_ssh_settings(folder);
     cover(&BUNDLES, &trust.path(TrustFile::Bundle))?;
     cover(&JAVA_STORES, &trust.path(TrustFile::JavaStore))
+}
+
+/// One that cannot be laid costs only a notice.
+pub fn lay_tripwires(folder: &Path, places: &[PathBuf]) {
+    for place in places {
+        _ = mount_bind(tripwire::stand_in(folder, place), place);
+    }
+}
+
+/// Root's files appear to be nobody's, and ssh stops at an included file that is a stranger's.
+fn own_ssh_settings(folder: &Path) {
+    let included = fs::read_dir("/etc/ssh/ssh_config.d").into_iter().flatten().flatten();
+    let included = included.map(|entry| entry.path()).chain([SSH_CRYPTO_POLICY.into()]);
+    for (nth, path) in included.enumerate() {
+        let copy = folder.join(format!("ssh-{nth}"));
+        // ssh could not have read it either.
+        _ = fs::read(&path).and_then(|text| {
+            fs::File::options().write(true).create_new(true).mode(0o600).open(&copy)?.write_all(&text)?;
+            Ok(mount_bind(&copy, &path)?)
+        });
+    }
+}
+
+/// Chromium reads no variable and no bundle, but takes roots from a policy.
+fn add_to_chromium(ca: &[u8], layer: &Path) -> io::Result<()> {
+    let der = STANDARD.encode(pem::parse(ca).map_err(io::Error::other)?.contents());
+    for folder in CHROMIUM.into_iter().filter(|folder| Path::new(folder).exists()) {
+        let managed = layer.join("policies/managed");
+        fs::create_dir_all(&managed)?;
+        fs::write(managed.join("fetchgate.json"), format!(r#"{{"CACertificates": ["{der}"]}}"#))?;
+        overlay(layer, folder)?;
+    }
+    Ok(())
 }
 
 /// Puts `file` in the place of each of `paths` that this system has.
@@ -32,13 +72,16 @@ fn cover(paths: &[&str], file: &Path) -> io::Result<()> {
 }
 
 /// Where OpenSSL has no bundle, it looks a CA up by the hash of its name.
-fn add_to_hashed_folder(ca: &Path, layer: &Path) -> io::Result<()> {
-    let pem = fs::read(ca)?;
+fn add_to_hashed_folder(ca: &[u8], layer: &Path) -> io::Result<()> {
     fs::create_dir(layer)?;
-    let hash = subject_hash(&pem).ok_or(io::ErrorKind::InvalidData)?;
-    fs::write(layer.join(format!("{hash:08x}.0")), pem)?;
-    let layers = CString::new(format!("lowerdir={}:{HASHED}", layer.display()))?;
-    Ok(mount("overlay", HASHED, "overlay", MountFlags::RDONLY, layers.as_c_str())?)
+    let hash = subject_hash(ca).ok_or(io::ErrorKind::InvalidData)?;
+    fs::write(layer.join(format!("{hash:08x}.0")), ca)?;
+    overlay(layer, HASHED)
+}
+
+fn overlay(layer: &Path, folder: &str) -> io::Result<()> {
+    let layers = CString::new(format!("lowerdir={}:{folder}", layer.display()))?;
+    Ok(mount("overlay", folder, "overlay", MountFlags::RDONLY, layers.as_c_str())?)
 }
 
 /// As `openssl x509 -hash` has it, for a subject that is only a short common name.
@@ -54,6 +97,8 @@ fn subject_hash(pem: &[u8]) -> Option<u32> {
     hash.as_ref().first_chunk().copied().map(u32::from_le_bytes)
 }
 
+const SSH_CRYPTO_POLICY: &str = "/etc/crypto-policies/back-ends/openssh.config";
+const CHROMIUM: [&str; 3] = ["/etc/chromium", "/etc/chromium-browser", "/etc/opt/chrome"];
 const HASHED: &str = "/etc/ssl/certs";
 const BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",

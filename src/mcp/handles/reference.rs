@@ -9,7 +9,7 @@ use super::shorten::{gap_around, is_in_damaged_note};
 use super::wanted::{self, Wanted};
 use crate::budget::Meter;
 use crate::files::store::{FileId, Sighting, Surroundings};
-use crate::json::{DataUrlHeader, Node, Step};
+use crate::json::{DataUrlHeader, Node};
 use crate::refusal::{Code, Refusal};
 
 pub struct Reference {
@@ -66,15 +66,14 @@ impl Reference {
     /// In order. `tool` is the definition of the tool whose arguments `root` is.
     pub fn all_in(root: Node, tool: Option<Node>, meter: &mut Meter) -> Result<Vec<Self>, Refusal> {
         let mut references: Vec<Self> = Vec::new();
-        // Each argument of which nothing is said, and the depth of its object. The walk reaches an
-        // object after its members.
-        let mut unsaid = Vec::new();
+        // Each argument of which nothing is said, and where it starts. The walk reaches an object
+        // after all that is in it.
+        let mut unsaid: Vec<(usize, usize)> = Vec::new();
         root.try_walk(&mut |path, node| {
-            let has_path = std::cell::LazyCell::new(|| wanted::has_path(node));
-            while let Some((index, _)) = unsaid.pop_if(|(_, depth)| *depth == path.len()) {
-                if let (true, Some(Self { standing, .. })) = (*has_path, references.get_mut(index))
-                {
-                    *standing = Standing::Argument(Wanted::UnsaidBesidePath);
+            let is_inside = |&(_, at): &(usize, usize)| at > node.range_in(root).start;
+            if unsaid.last().is_some_and(is_inside) && wanted::has_path(node) {
+                while let Some((index, _)) = unsaid.pop_if(|last| is_inside(last)) {
+                    references[index].standing = Standing::Argument(Wanted::UnsaidBesidePath);
                 }
             }
             if may_hold_handle(node.content()) {
@@ -83,8 +82,7 @@ impl Reference {
                     (node.as_str().unwrap_or_default(), range_mapper(node, root));
                 for found in Self::in_text(&text, || Wanted::at(path, tool), meter)? {
                     if found.standing == Standing::Argument(Wanted::Unsaid) {
-                        let key = path.iter().rposition(|step| matches!(step, Step::Key(_)));
-                        unsaid.extend(key.map(|depth| (references.len(), depth)));
+                        unsaid.push((references.len(), node.range_in(root).start));
                     }
                     let before = to_root(found.range.start..found.handle.start);
                     let after = to_root(found.handle.end..found.range.end);

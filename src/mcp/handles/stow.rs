@@ -197,7 +197,7 @@ impl Stowing<'_> {
         let block = place.block.as_ref();
         let shown = block.filter(|block| match self.show {
             Some(show) => show.contains(&media_type) && block.can_show(&media_type),
-            None => block.is_image() && media_type.is_visible(),
+            None => block.is_image() && media_type.is_visible() && Size(size) <= MediaType::LARGEST_VISIBLE,
         });
         match shown {
             Some(block) => self.edits.extend(block.shown(root, &media_type, &handle, &caption)),

@@ -32,10 +32,11 @@ impl Wanted {
     }
 }
 
-/// Whether one of an object's members is a path.
+/// Whether one of an object's members is a path, as both are in a move from `source` to `destination`.
 pub fn has_path(object: Node) -> bool {
     let names = object.entries().filter(|(_, value)| !value.is_null());
     names.filter_map(|(name, _)| words(&name.prefix(LONGEST_NAME)).pop()).any(|word| is_path(&word))
+        || ["source", "destination"].iter().all(|name| object.get(name).is_some())
 }
 
 /// `x-mcp-file` is the mark of the proposal for file transfer, which sends a data URL.

@@ -13,7 +13,7 @@ use super::text::{self, Text, Window};
 use super::{Answer, PASS_IT_ON, PDF, Toolbox, wrong};
 use crate::config::Config;
 use crate::json::Node;
-use crate::policy::{SNIFF_LEN, Size, is_text};
+use crate::policy::{MediaType, SNIFF_LEN, Size, is_text};
 use crate::refusal::Refusal;
 use crate::sync::lock;
 
@@ -35,7 +35,7 @@ impl Toolbox {
         let unreadable =
             |why: &str| wrong(format!("the file ({media_type}, {size} bytes) {why}"), PASS_IT_ON);
         let is_image = media_type.is_visible();
-        if Size(size) > if is_image { LARGEST_IMAGE } else { text::longest(self.config()) } {
+        if Size(size) > if is_image { MediaType::LARGEST_VISIBLE } else { text::longest(self.config()) } {
             return Err(unreadable("is too large to show"));
         }
         let pool = &self.fetcher.spool.budget.pool;
@@ -109,6 +109,4 @@ fn pointed_at<'a>(text: &'a str, pointer: &str) -> Result<Node<'a>, Refusal> {
     })
 }
 
-/// 5 MiB as base64.
-const LARGEST_IMAGE: Size = Size::kib(3840);
 const MOST_NAMES: usize = 30;

@@ -1,0 +1,78 @@
+//! Starts the command in the namespaces, and stands in for it as fetchgate's child.
+//!
+//! A process cannot move to another PID namespace. Only its children are born there.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use nix::sched::{CloneFlags, setns};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpgrp, getpid, getppid};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::fchdir;
+
+use super::unix_sockets::UnixSockets;
+use super::{confine, mounts, protect};
+use crate::isolate::{ALLOCATOR_OPTIONS, Entry, is_in_foreground};
+use crate::observe::cannot;
+
+/// Gives the command's status as a shell reports it.
+pub fn enter(entry: &Entry) -> io::Result<u8> {
+    isolate_self(entry).map_err(|error| cannot("isolate", "the command", error))?;
+    let program = entry.command.first().cloned().unwrap_or_default();
+    let mut command = Command::new(&program);
+    let child = command.args(entry.command.iter().skip(1)).env_remove(ALLOCATOR_OPTIONS).spawn();
+    let child = child.map_err(|error| cannot("run", program.display(), error))?;
+    Ok(stand_in_for(Pid::from_raw(child.id().cast_signed()))?)
+}
+
+fn isolate_self(entry: &Entry) -> io::Result<()> {
+    let unix_sockets = UnixSockets::all_but(&entry.socket, entry.nested)?;
+    let open = |name| File::open(format!("/proc/{}/{name}", entry.keeper));
+    let [user, network, mounts, processes] =
+        ["ns/user", "ns/net", "ns/mnt", "ns/pid_for_children"].map(open);
+    let working = format!("/proc/{}/cwd", entry.keeper);
+    let working = rustix::fs::open(working, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let path = std::env::current_dir();
+    setns(user?, CloneFlags::CLONE_NEWUSER)?;
+    setns(network?, CloneFlags::CLONE_NEWNET)?;
+    setns(mounts?, CloneFlags::CLONE_NEWNS)?;
+    _ = fchdir(working);
+    // If we are still to be found there, init could not mount a /proc, and ps would get lost.
+    if !Path::new("/proc/self").exists() {
+        setns(processes?, CloneFlags::CLONE_NEWPID)?;
+    }
+    mounts::replace_system_files(&entry.folder)?;
+    unix_sockets.cover();
+    mounts::lay_tripwires(&entry.folder, &entry.tripwire);
+    protect::keep_from_command(entry)?;
+    // The working folder may have been mounted over. A user may also be in one that no path leads to.
+    _ = path.and_then(std::env::set_current_dir);
+    unix_sockets.close()?;
+    confine::give_up_privileges(entry.nested)
+}
+
+fn stand_in_for(command: Pid) -> nix::Result<u8> {
+    // Only now, since the command would have inherited the mask.
+    SigSet::all().thread_block()?;
+    let signals = SignalFd::new(&SigSet::all())?;
+    loop {
+        match waitpid(command, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED))? {
+            WaitStatus::Exited(_, status) => return Ok(status as u8),
+            WaitStatus::Signaled(_, signal, _) => return Ok(128 + signal as u8),
+            // A command that stops only itself would leave its shell waiting for fetchgate.
+            WaitStatus::Stopped(..) if is_in_foreground() => kill(Pid::from_raw(0), Signal::SIGTSTP)?,
+            _ => {}
+        }
+        let Some(caught) = signals.read_signal()? else { continue };
+        // Any other signal went to our process group, which the command is in. So does fetchgate's,
+        // if it has made us that group's leader.
+        if caught.ssi_pid.cast_signed() == getppid().as_raw() && getpgrp() != getpid() {
+            _ = kill(command, Signal::try_from(caught.ssi_signo.cast_signed()).ok());
+        }
+    }
+}
