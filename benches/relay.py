@@ -21,13 +21,23 @@ from typing import Any
 SERVER = [sys.executable, __file__, "--serve"]
 CALLS = 5000
 FILE_SIZE = 50_000_000
+# The relay asks for this list before it expands a handle.
+TOOLS = {
+    "tools": [
+        {"name": name, "inputSchema": {"type": "object"}}
+        for name in ("measure", "prose", "mixed", "nested", "blob")
+    ]
+}
 
 
 def serve() -> None:
     """A server that does next to nothing, so that the relay's share shows."""
     for line in sys.stdin.buffer:
         call = json.loads(line)
-        result = run_tool(call["params"]["name"], call["params"]["arguments"])
+        if call["method"] == "tools/list":
+            result = TOOLS
+        else:
+            result = run_tool(call["params"]["name"], call["params"]["arguments"])
         print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": result}), flush=True)
 
 

@@ -42,6 +42,9 @@ class Handler(BaseHTTPRequestHandler):
             server = {"name": "hostilebench", "version": "1"}
             agreed = {"protocolVersion": PROTOCOL_VERSION, "capabilities": {"tools": {}}}
             result, as_event = [json.dumps(agreed | {"serverInfo": server}).encode()], False
+        elif request["method"] == "tools/list":
+            tool = {"name": "tool", "inputSchema": {"type": "object"}}
+            result, as_event = [json.dumps({"tools": [tool]}).encode()], False
         else:
             block = self.server.tool(request["id"], request["params"]["arguments"]["content"])
             # The relay reads the two forms of answer in different ways, so both get used.
