@@ -86,6 +86,12 @@ def everything(request, listening, node_script):
     return listening(node_script(HERE / "servers/mcp_everything.mjs", "mcp"))
 
 
+async def handle_of_picture(client):
+    picture, handle, _ = (await client.call_tool("picture", {"path": "a.png"})).content
+    assert base64.b64decode(picture.data) == PNG
+    return handle.text
+
+
 async def text(client, tool, **arguments):
     result = await client.call_tool(tool, arguments)
     assert not result.is_error, result
@@ -109,7 +115,7 @@ def test_a_20_mb_attachment_goes_from_mail_to_storage_in_messages_under_2_kb(gat
 @pytest.mark.parametrize("sdk", ["v1", "v2"])
 def test_a_file_that_breaks_the_typescript_client_is_read(gate, node_script, sdk):
     file = gate.folder / "big.png"
-    file.write_bytes(PNG + os.urandom(4_000_000))
+    file.write_bytes(PNG + os.urandom(9_000_000))
     script = node_script(HERE / "clients/mcp_call.mjs", "mcp")
     call = [*script, sdk, "read_media_file", json.dumps({"path": str(file)})]
     server = [*reference_server("filesystem"), gate.folder]
@@ -127,7 +133,7 @@ async def test_the_python_client_accepts_structured_content_with_a_handle(connec
         (tool,) = (it for it in (await client.list_tools()).tools if it.name == "read_media_file")
         result = await client.call_tool(tool.name, {"path": str(folder / "a.png")})
     assert tool.output_schema
-    assert result.structured_content["content"][0]["data"] == result.content[0].text
+    assert result.structured_content["content"][0]["data"] == result.content[1].text
 
 
 @each_era
@@ -136,7 +142,7 @@ async def test_files_become_handles_and_handles_files(workshop, era):
     async with workshop() as client:
         assert client.protocol_version == era
         blob = (await client.read_resource("files://a.png")).contents[0].blob
-        for handle in (await text(client, "picture", path="a.png"), blob):
+        for handle in (await handle_of_picture(client), blob):
             assert len(handle) == 40
             assert await text(client, "digest", content=handle) == DIGEST
         refused = await client.call_tool("digest", {"content": blob[:-1]})
@@ -179,7 +185,7 @@ async def test_progress_and_the_servers_question_arrive_in_mid_call(workshop):
         calls.start_soon(lambda: client.call_tool("count", progress_callback=note))
         await counted.wait()
         await text(client, "fire", event="counted")
-        handle = await text(client, "picture", path="a.png")
+        handle = await handle_of_picture(client)
         assert await text(client, "save", content=handle) == f"b.png {DIGEST}"
     assert steps == [1, 2, 3]
 

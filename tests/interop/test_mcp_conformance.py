@@ -19,12 +19,10 @@ each_era = pytest.mark.parametrize("era", [OLD, NEW])
 # The suite does not score these: the tasks extension, and options of HTTP that the bridge lacks.
 NOT_SERVED = re.compile("tasks-.*|server-sse-polling|http-custom-header-server-validation")
 SERVED = {OLD: 32, NEW: 39}
-WITH_FILES = {
-    "tools-call-image",
+WITH_PICTURES = {"tools-call-image", "tools-call-mixed-content", "prompts-get-with-image"}
+WITH_FILES = WITH_PICTURES | {
     "tools-call-audio",
     "tools-call-embedded-resource",
-    "tools-call-mixed-content",
-    "prompts-get-with-image",
     "prompts-get-embedded-resource",
 }
 # The other scenarios call the fixture's tools by name, or need resources, prompts or logging.
@@ -103,10 +101,16 @@ def test_results_are_the_same_direct_and_relayed_with_every_type_shown(suite, ga
 
 
 @each_era
-def test_only_scenarios_that_look_for_a_file_fail_when_none_is_shown(suite, gate):
+@pytest.mark.parametrize(
+    ("handles", "expected"),
+    [({}, WITH_FILES - WITH_PICTURES), ({"show_types": []}, WITH_FILES)],
+    ids=["defaults", "none shown"],
+)
+def test_only_scenarios_that_look_for_a_hidden_file_fail(suite, fetchgate, handles, expected):
+    gate = fetchgate(handles=handles)
     results = suite(*gate.argv, "mcp", "--", *FIXTURE)
     failed = {name for name in results if faults(results[name]) and not NOT_SERVED.fullmatch(name)}
-    assert failed == WITH_FILES
+    assert failed == expected
 
 
 @each_era

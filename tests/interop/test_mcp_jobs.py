@@ -9,13 +9,15 @@ from mcp import Client, StdioServerParameters
 
 from desktop.__main__ import perform
 from desktop.client import fetch_server
-from desktop.jobs import JOBS, long_page, screenshot
+from desktop.jobs import JOBS, large_json, long_page, notebook, screenshot
 from harness.gate import finish
 from harness.origin import Origin, serving
 
 pytestmark = pytest.mark.anyio
 # What the model has to see.
 SHOWN = {long_page: 35_000, screenshot: 133_400}
+# With no flag these texts pass whole, and the model writes them back.
+WHOLE = {notebook, large_json}
 
 
 @pytest.fixture
@@ -23,9 +25,12 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.mark.parametrize("job", JOBS)
-async def test_a_job_is_done_and_costs_the_model_a_few_lines(job):
-    desktop = await perform(job, is_gated=True)
+@pytest.mark.parametrize(("job", "flags"), JOBS)
+async def test_a_job_is_done_and_costs_the_model_a_few_lines_or_what_it_did_before(job, flags):
+    desktop = await perform(job, flags, is_gated=True)
+    if job in WHOLE and not flags:
+        assert desktop.read == (await perform(job, flags, is_gated=False)).read
+        return
     assert desktop.read < SHOWN.get(job, 0) + 2000
     assert desktop.written < 1000
 

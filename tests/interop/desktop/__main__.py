@@ -12,10 +12,11 @@ from desktop.jobs import JOBS
 from harness.origin import Origin, serving
 
 
-async def perform(job: Callable[[Desktop], Awaitable[None]], is_gated: bool) -> Desktop:
+async def perform(job: Callable[[Desktop], Awaitable[None]], flags: str, is_gated: bool) -> Desktop:
     with TemporaryDirectory() as home, serving(Origin(None)) as origin:
         async with AsyncExitStack() as running:
             desktop = Desktop(running, Path(home), origin, is_gated)
+            desktop.flags = flags.split()
             await job(desktop)
     return desktop
 
@@ -29,10 +30,11 @@ async def tool_list(desktop: Desktop) -> None:
 async def main() -> None:
     print("| job | read directly | with fetchgate | written directly | with fetchgate |")
     print("|---|---|---|---|---|")
-    for job in [*JOBS, tool_list]:
-        direct, gated = await perform(job, False), await perform(job, True)
+    for job, flags in [*JOBS, (tool_list, "")]:
+        direct, gated = await perform(job, flags, False), await perform(job, flags, True)
         counts = (direct.read, gated.read, direct.written, gated.written)
-        print(f"| {job.__doc__} |", *(f"{count:,} |" for count in counts))
+        label = f"the same, with `{flags}`" if flags else job.__doc__
+        print(f"| {label} |", *(f"{count:,} |" for count in counts))
 
 
 if __name__ == "__main__":

@@ -13,14 +13,9 @@ HANDLE = re.compile(r"ZmlsZT\w{34}")
 
 async def notebook(desktop: Desktop) -> None:
     """a notebook with two plots is read and written back"""
-    plots = [base64.b64encode(png(seed, 10_000)).decode() for seed in (1, 2)]
-    cells = [
-        {"cell_type": "markdown", "source": [f"![Größe](data:image/png;base64,{plots[0]})"]},
-        {"cell_type": "code", "outputs": [{"data": {"image/png": plots[1] + "\n"}}]},
-    ]
     source, copy = desktop.folder / "a.ipynb", desktop.folder / "b.ipynb"
-    source.write_text(json.dumps({"cells": cells, "nbformat": 4}, indent=1) + "\n")
-    (text,) = await desktop.call("files", "read_text_file", path=str(source))
+    source.write_text(notebook_with_plots())
+    text, *_ = await desktop.call("files", "read_text_file", path=str(source))
     await desktop.call("files", "write_file", path=str(copy), content=text)
     assert copy.read_bytes() == source.read_bytes()
 
@@ -54,8 +49,9 @@ async def large_json(desktop: Desktop) -> None:
     orders = [{"id": at, "customer": f"Zoë {at}", "total": at * 7} for at in range(5400)]
     source, copy = desktop.folder / "orders.json", desktop.folder / "copy.json"
     source.write_text(json.dumps({"orders": orders}))
-    (found,) = (content,) = await desktop.call("files", "read_text_file", path=str(source))
-    if desktop.is_gated:
+    content, *_ = await desktop.call("files", "read_text_file", path=str(source))
+    found = content
+    if desktop.is_gated and "--max-text" in desktop.flags:
         (content,) = HANDLE.findall(content)
         (found,) = await desktop.call("web", "read_handle", handle=content, pattern='"id": 2718,')
     assert '"total": 19026' in found
@@ -96,7 +92,27 @@ async def download(desktop: Desktop) -> None:
         assert await desktop.call("workshop", "digest", content=content) == [digest]
 
 
-JOBS = [notebook, attachment, screenshot, large_json, conversion, long_page, download]
+# Each with the relay's flags. One that gains by a flag is listed again, with it.
+JOBS = [
+    (attachment, ""),
+    (screenshot, ""),
+    (conversion, ""),
+    (notebook, ""),
+    (notebook, "--embedded"),
+    (large_json, ""),
+    (large_json, "--max-text 20KiB"),
+    (long_page, ""),
+    (download, ""),
+]
+
+
+def notebook_with_plots() -> str:
+    plots = [base64.b64encode(png(seed, 10_000)).decode() for seed in (1, 2)]
+    cells = [
+        {"cell_type": "markdown", "source": [f"![Größe](data:image/png;base64,{plots[0]})"]},
+        {"cell_type": "code", "outputs": [{"data": {"image/png": plots[1] + "\n"}}]},
+    ]
+    return json.dumps({"cells": cells, "nbformat": 4}, indent=1) + "\n"
 
 
 def png(seed: int, size: int) -> bytes:
