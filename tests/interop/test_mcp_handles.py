@@ -80,17 +80,6 @@ def start_elsewhere(desktop, has_roots):
         desktop.options["list_roots_callback"] = roots
 
 
-async def call_by_path(desktop, server, tool, **arguments):
-    """If the server may not read the copy, the result must name the flag that cures it."""
-    result = await desktop.attempt(server, tool, **arguments)
-    if result.is_error:
-        assert "--copies" in said(result)
-        desktop.flags = ["--copies", desktop.folder / "copies"]
-        await desktop.start(server)
-        return "\n".join(await desktop.call(server, tool, **arguments))
-    return said(result)
-
-
 @pytest.mark.parametrize(
     ("name", "content"), [("a.pdf", INVOICE), ("a.csv", TABLE.encode())], ids=["pdf", "csv"]
 )
@@ -121,7 +110,7 @@ async def test_a_pdf_reaches_the_folder_of_server_filesystem(desktop, place):
         assert "save_handle" in said(refusal) and "add #path" in said(refusal)
         await desktop.call("web", "save_handle", handle=handle, path=str(saved))
         source = f"{handle}#path"
-        await call_by_path(desktop, "files", "move_file", source=source, destination=str(moved))
+        await desktop.call("files", "move_file", source=source, destination=str(moved))
     assert saved.read_bytes() == moved.read_bytes() == INVOICE
 
 
@@ -150,10 +139,10 @@ book.save(sys.stdout.buffer)"""
     )
 
 
-@pytest.mark.parametrize("place", ["in its folder", "with roots"])
+@pytest.mark.parametrize("place", ["in its folder", "elsewhere"])
 async def test_an_excel_server_edits_an_attachment_and_the_result_has_a_new_handle(desktop, place):
-    if place == "with roots":
-        start_elsewhere(desktop, has_roots=True)
+    if place == "elsewhere":
+        start_elsewhere(desktop, has_roots=False)
     original = workbook([["Revenue", 5]])
 
     async def values(handle):
@@ -164,7 +153,7 @@ async def test_an_excel_server_edits_an_attachment_and_the_result_has_a_new_hand
         old = await attachment(desktop, "Q3 résumé.xlsx", original)
         edit = {"sheet": "Sheet", "at": "A2", "rows": [["Costs", 2718]]}
         (new,) = HANDLE.findall(
-            await call_by_path(desktop, "excel", "write_range", path=old, **edit)
+            " ".join(await desktop.call("excel", "write_range", path=old, **edit))
         )
         assert await values(new) == [["Revenue", 5], ["Costs", 2718]]
         assert await values(old) == [["Revenue", 5]]
