@@ -185,8 +185,31 @@ struct PolicyFlags {
 
 impl PolicyFlags {
     fn apply(self, source: Source) -> Source {
-        let Self { preset, allow_http, browse, report, max_redirects, max_size, model, tunnel, peer, allow } = self;
-        Source { preset, allow_http, browse, report, max_redirects, max_size, model, tunnel, peer, allow, ..source }
+        let Self {
+            preset,
+            allow_http,
+            browse,
+            report,
+            max_redirects,
+            max_size,
+            model,
+            tunnel,
+            peer,
+            allow,
+        } = self;
+        Source {
+            preset,
+            allow_http,
+            browse,
+            report,
+            max_redirects,
+            max_size,
+            model,
+            tunnel,
+            peer,
+            allow,
+            ..source
+        }
     }
 }
 

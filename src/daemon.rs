@@ -57,17 +57,18 @@ impl Daemon {
 
     /// A daemon for one command: on a free port, with no key on disk. Where it can, it has a
     /// sandbox for the command.
-    pub fn private(
-        source: Source,
-        mut config: Config,
-        audience: Audience,
-    ) -> io::Result<Self> {
+    pub fn private(source: Source, mut config: Config, audience: Audience) -> io::Result<Self> {
         let folder = TempDir::with_prefix("fetchgate-")
             .map_err(|error| cannot("make", "a temporary folder", error))?;
         let sandbox = match config.run.isolate {
             Some(false) => None,
-            Some(true) => Some(Sandbox::create(folder.path()).map_err(|why| cannot("isolate", "the command", why))?),
-            None => Sandbox::create(folder.path()).inspect_err(|why| warning(format_args!("{UNGUARDED}: {why}"))).ok(),
+            Some(true) => Some(
+                Sandbox::create(folder.path())
+                    .map_err(|why| cannot("isolate", "the command", why))?,
+            ),
+            None => Sandbox::create(folder.path())
+                .inspect_err(|why| warning(format_args!("{UNGUARDED}: {why}")))
+                .ok(),
         };
         config.tls.publish_dir = folder.path().to_owned();
         config.listen = config.listen.private();
@@ -315,4 +316,5 @@ fn authority(config: &Config) -> io::Result<Authority> {
 
 /// Names the API, in the environment of a command behind the proxy.
 pub const URL_VARIABLE: &str = "FETCHGATE_URL";
-const UNGUARDED: &str = "not isolated, so a program that ignores the proxy variables is not guarded";
+const UNGUARDED: &str =
+    "not isolated, so a program that ignores the proxy variables is not guarded";

@@ -79,7 +79,11 @@ impl Sandbox {
         let mut keep = Stage::command("keep");
         keep.arg(folder);
         let keeper = Keeper::start(keep)?;
-        Ok(Self { keeper_id: keeper.id(), keeper: Arc::new(keeper.into()), folder: folder.to_owned() })
+        Ok(Self {
+            keeper_id: keeper.id(),
+            keeper: Arc::new(keeper.into()),
+            folder: folder.to_owned(),
+        })
     }
 
     /// A command that runs `words` inside. `private` are folders that it must not see into.
@@ -157,6 +161,7 @@ pub fn is_in_foreground() -> bool {
     std::fs::File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
-pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub const LOOPBACK: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const EVERY_ADDRESS: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];

@@ -12,8 +12,8 @@ use futures_util::stream::BoxStream;
 
 pub use self::http::*;
 use crate::refusal::Refusal;
-pub use machine::{is_this_machine, own_addresses, own_names};
 pub use listen::*;
+pub use machine::{is_this_machine, own_addresses, own_names};
 pub use splice::{IdleTimer, splice};
 pub use upstream::*;
 pub use wire::Wire;

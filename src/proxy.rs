@@ -79,8 +79,8 @@ pub trait Api: Send + Sync {
 
 /// The servers that the command of a `run` has started.
 pub trait OwnServers: Send + Sync {
-    /// Whether this port of the machine's loopback leads to one.
-    fn has(&self, port: u16) -> BoxFuture<'_, bool>;
+    /// Whether `origin` is one, which the same port of this machine's loopback leads to.
+    fn has<'a>(&'a self, origin: &'a Origin, policy: &'a Policy) -> BoxFuture<'a, bool>;
 }
 
 pub struct ApiCall {
@@ -202,8 +202,9 @@ impl Proxy {
         let purpose = if expect.is_empty() { Purpose::Service } else { Purpose::PeerFile };
         let method = request.method().clone();
         let mut decision = config.policy.decide(&target, &method, client, purpose);
-        if purpose == Purpose::Service && target.origin.host.is_loopback() {
-            decision = self.own_server(config, &target.origin, Action::Api).await.unwrap_or(decision);
+        if purpose == Purpose::Service {
+            decision =
+                self.own_server(config, &target.origin, Action::Api).await.unwrap_or(decision);
         }
         let is_objected = !decision.verdict.as_ref().is_ok_and(Vec::is_empty);
         if is_objected && method == Method::POST && config.relay_serves(client) {
@@ -256,9 +257,19 @@ impl Proxy {
         }
     }
 
-    async fn own_server(&self, config: &Config, origin: &Origin, action: Action) -> Option<Decision> {
-        let (servers, decision) = (self.own_servers.get()?, config.policy.own_server(origin, action)?);
-        servers.has(origin.port).await.then_some(decision)
+    async fn own_server(
+        &self,
+        config: &Config,
+        origin: &Origin,
+        action: Action,
+    ) -> Option<Decision> {
+        // The usual request need not wait for a look.
+        let servers =
+            self.own_servers.get().filter(|_| origin.port != Scheme::Https.default_port())?;
+        servers
+            .has(origin, &config.policy)
+            .await
+            .then(|| config.policy.own_server(origin, action))?
     }
 
     fn call_api(

@@ -1,6 +1,5 @@
 //! The agent's own URLs, which a peer can reach only through the relay.
 
-
 use http::header::{HeaderMap, HeaderValue, LOCATION};
 
 use crate::config::Config;

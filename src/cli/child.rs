@@ -99,6 +99,8 @@ fn ignored_signals() -> Option<u64> {
 pub fn take_terminal_back() {
     let Ok(terminal) = std::fs::File::open("/dev/tty") else { return };
     if tcgetpgrp(&terminal).is_ok_and(|group| killpg(group, None) == Err(Errno::ESRCH)) {
-        _ = SigSet::from(Signal::SIGTTOU).thread_block().and_then(|()| tcsetpgrp(&terminal, getpgrp()));
+        _ = SigSet::from(Signal::SIGTTOU)
+            .thread_block()
+            .and_then(|()| tcsetpgrp(&terminal, getpgrp()));
     }
 }

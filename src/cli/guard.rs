@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,8 +22,8 @@ use crate::files::private_folder;
 use crate::isolate::openings;
 use crate::net::{own_addresses, own_names};
 use crate::observe::{Audience, Observer, notice, warning};
-use crate::proxy::Authority;
 use crate::policy::{Host, Origin, Secret};
+use crate::proxy::Authority;
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct GuardFlags {
@@ -52,6 +53,8 @@ pub struct Guard {
     pub daemon: Daemon,
     flags: GuardFlags,
     inside: OnceLock<Arc<Inside>>,
+    /// The files that a command which may mount could replace, each with its identity at the start.
+    protected: Vec<(PathBuf, Option<(u64, u64)>)>,
     drain_deadline: OnceLock<Instant>,
 }
 
@@ -76,7 +79,17 @@ impl Guard {
         let preset = source.preset.map(|preset| preset.summary());
         openings::check(&mut config).map_err(Failure::Usage)?;
         let daemon = Daemon::private(source, config, audience)?;
-        let guard = Self { daemon, flags, inside: OnceLock::new(), drain_deadline: OnceLock::new() };
+        let config = daemon.generation().files.config().clone();
+        let protected =
+            config.files.public.iter().chain(&config.log.file).filter(|_| config.run.nested);
+        let protected = protected.map(|path| (path.clone(), identity(path))).collect();
+        let guard = Self {
+            daemon,
+            flags,
+            protected,
+            inside: OnceLock::new(),
+            drain_deadline: OnceLock::new(),
+        };
         if !guard.flags.quiet {
             policy.iter().chain(&preset).for_each(notice);
             guard.announce();
@@ -92,8 +105,12 @@ impl Guard {
             notice(format_args!("the tunnel to {host}:22 also lets pushes through"));
         }
         let mut direct = self.flags.no_proxy.split(',').filter(|host| !host.trim().is_empty());
-        if is_isolated && direct.any(|host| !Host::parse(host.trim()).is_some_and(|it| it.is_loopback())) {
-            warning("an isolated command reaches no host of --no-proxy directly. For that, pass --no-isolate");
+        if is_isolated
+            && direct.any(|host| !Host::parse(host.trim()).is_some_and(|it| it.is_loopback()))
+        {
+            warning(
+                "an isolated command reaches no host of --no-proxy directly. For that, pass --no-isolate",
+            );
         }
         if !is_isolated && !config.run.publish.is_empty() {
             warning("without isolation no port is published: the command listens where it says");
@@ -174,10 +191,17 @@ impl Guard {
             inside.tripwires.look();
             inside.sandbox.end().await;
             child::take_terminal_back();
+            for (path, _) in self.protected.iter().filter(|(path, was)| identity(path) != *was) {
+                warning(format_args!(
+                    "{} was replaced during the run; unless you did that, read it before you use it again",
+                    path.display()
+                ));
+            }
         } else if let Some(owner) = &self.daemon.owner
             && let left @ [_, ..] = &owner.family.describe()[..]
         {
-            observer.tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));
+            observer
+                .tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));
         }
         // The command's connections closed when it exited. Wait briefly for their audit lines.
         _ = timeout(LAST_CONNECTIONS, self.daemon.drain()).await;
@@ -195,6 +219,10 @@ impl Guard {
 fn private_folders(config: &Config) -> io::Result<Vec<PathBuf>> {
     let folders = [Authority::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
     folders.iter().try_for_each(|folder| private_folder(folder)).map(|()| folders.into())
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 fn own_hosts() -> impl Iterator<Item = String> {

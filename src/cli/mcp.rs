@@ -130,7 +130,9 @@ impl Mcp {
             lifetime::relay_http(relay(Transport::Http(Arc::new(endpoint))), signals).await?
         } else {
             let child = match &guard {
-                Some(guard) => guard.spawn(&self.command, false, |command| _ = as_server(command)).await?,
+                Some(guard) => {
+                    guard.spawn(&self.command, false, |command| _ = as_server(command)).await?
+                }
                 None => child::spawn(as_server(&mut child::command(&self.command)))?,
             };
             lifetime::relay_child(child, relay, signals).await?

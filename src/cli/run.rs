@@ -40,7 +40,9 @@ impl Run {
         let usual = || config.run.command.iter().map(OsString::from).collect();
         let command = Some(self.command).filter(|words| !words.is_empty()).unwrap_or_else(usual);
         if command.is_empty() {
-            return Err(Failure::Usage("give the command after --, or name an agent with --preset".to_owned()));
+            return Err(Failure::Usage(
+                "give the command after --, or name an agent with --preset".to_owned(),
+            ));
         }
         on_runtime(config.limits.threads, async {
             let has_own_servers = config.relay.is_none();
@@ -50,7 +52,8 @@ impl Run {
             flush_notices();
             let shared = SharedTerminal::begin();
             let mut child = guard.spawn(&command, has_own_servers, |_| {}).await?;
-            let status = child::exit_code(signals.supervise(&mut child, || guard.drain_peers()).await?);
+            let status =
+                child::exit_code(signals.supervise(&mut child, || guard.drain_peers()).await?);
             drop(shared);
             // An answer that the command has finished may still be on its way to a peer.
             tokio::select! { () = guard.drain_peers() => {}, _ = signals.next() => {} }

@@ -71,6 +71,7 @@ tables! {
         max_size: Option<Text<Size>>,
         types: Option<Vec<Text<MediaType>>>,
         require_digest: Option<bool>,
+        quiet: Option<bool>,
         hold_for: Option<Text<HumanDuration>>,
         connect_timeout: Option<Text<Duration>>,
         read_timeout: Option<Text<Duration>>,

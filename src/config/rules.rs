@@ -237,6 +237,7 @@ fn overlay(base: Settings, table: file::Rule) -> Settings {
         max_size: or(table.max_size, base.max_size),
         types: table.types.map_or(base.types, all),
         require_digest: table.require_digest.unwrap_or(base.require_digest),
+        quiet: table.quiet.unwrap_or(base.quiet),
         hold_for: or(table.hold_for, HumanDuration(base.hold_for)).0,
         connect_timeout: or(table.connect_timeout, base.connect_timeout),
         read_timeout: or(table.read_timeout, base.read_timeout),

@@ -34,7 +34,8 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
     let names = clients.iter().map(|client| client.name.as_str()).collect();
     let listen = listen(file.listen, source, &file.links)?;
     let forward = if source.run.is_some() { &run.forward[..] } else { &[] };
-    let tables = rules::Tables { policy: file.policy, rules: file.rule, preset: preset.unwrap_or_default() };
+    let tables =
+        rules::Tables { policy: file.policy, rules: file.rule, preset: preset.unwrap_or_default() };
     let policy = rules::build(tables, forward, &names, source, &mut reader)?;
     let mut tls = tls(file.tls, &state_dir, &reader)?;
     tls.extra_roots.extend(roots_in(&source.root_files));

@@ -232,7 +232,7 @@ proptest! {
 #[test]
 fn the_browse_flag_and_its_file_are_the_same_policy() {
     let source = || Source { tunnel: vec!["model.test".parse().unwrap()], ..source() };
-    let flag = Source { browse: true, ..source() };
+    let flag = Source { browse: true, max_size: "10GiB".parse().ok(), ..source() };
     let (flag, file) = (
         flag.parse("").unwrap(),
         source().parse(include_str!("../../config/browse.toml")).unwrap(),
@@ -242,6 +242,41 @@ fn the_browse_flag_and_its_file_are_the_same_policy() {
         rules.map(|rule| crate::policy::Rule { name: None, ..(**rule).clone() }).collect()
     };
     assert_eq!(unnamed(&flag), unnamed(&file));
+}
+
+#[test]
+fn the_browse_flag_raises_the_size_limit_for_the_agent_and_not_for_its_peers() {
+    let config = Source { browse: true, ..source() }.parse("").unwrap();
+    let limits = [Purpose::Service, Purpose::PeerFile].map(|purpose| {
+        let url = Target::parse("https://files.test/a").unwrap();
+        config.policy.decide(&url, &http::Method::GET, None, purpose).rule.settings.max_size
+    });
+    assert_eq!(limits, [Size::mib(10 << 10), Size::mib(50)]);
+    assert_eq!(config.default_settings().max_size, Size::mib(50));
+}
+
+#[test]
+fn flags_and_a_file_add_to_a_preset_and_a_closed_policy_stays_closed() {
+    let run = Some(Run { forward: vec!["5432".parse().unwrap()], ..Run::default() });
+    let source = Source { preset: "Codex".parse().ok(), run, ..source() };
+    let action = |config: &Config, url| {
+        let url = Target::parse(url).unwrap();
+        config.policy.decide(&url, &http::Method::GET, None, Purpose::Service).action
+    };
+    let denial = "[[rule]]\nhosts = ['chatgpt.com']\naction = 'deny'";
+    let config = source.parse(&format!("{DEFAULT_FILE}\n{denial}")).unwrap();
+    let hosts = ["https://a.test", "https://api.openai.com", "https://chatgpt.com"];
+    assert_eq!(
+        hosts.map(|url| action(&config, url)),
+        [Action::Browse, Action::Model, Action::Deny]
+    );
+    assert!(config.run.nested && config.run.command[0] == "codex" && config.run.forward.len() == 1);
+
+    let config = source
+        .parse("policy.action = 'deny'\nrun = {isolate = true, forward = ['db.test:5432']}")
+        .unwrap();
+    assert_eq!(hosts.map(|url| action(&config, url)), [Action::Deny, Action::Model, Action::Model]);
+    assert_eq!((config.run.isolate, config.run.forward.len()), (Some(true), 2));
 }
 
 #[test]

@@ -50,7 +50,8 @@ impl Daemon {
         client: Option<&Client>,
         publishes: bool,
     ) -> io::Result<Arc<Inside>> {
-        let (current, config) = (self.current.subscribe(), self.generation().files.config().clone());
+        let (current, config) =
+            (self.current.subscribe(), self.generation().files.config().clone());
         let (latest, name) = (current.clone(), client.map(|client| client.name.clone()));
         let fetcher = move || latest.borrow().files.fetcher.clone();
         let inside = Arc::new(Inside {
@@ -69,7 +70,9 @@ impl Daemon {
         inside.publish_named(&config)?;
         inside.capture(&config).await?;
         inside.report_closed_ports().await;
-        tokio::spawn(self.server.draining.clone().run_until_cancelled_owned(inside.clone().follow()));
+        tokio::spawn(
+            self.server.draining.clone().run_until_cancelled_owned(inside.clone().follow()),
+        );
         Ok(inside)
     }
 }
@@ -109,7 +112,8 @@ impl Inside {
             lock(&self.captures).insert(address, None);
             let (listener, inside) = (self.sandbox.listen(address).await?, self.clone());
             let serve = move |socket| inside.clone().serve(socket, address);
-            let accepting = listener.map(|it| AbortOnDropHandle::new(self.limit.clone().accept(it, serve)));
+            let accepting =
+                listener.map(|it| AbortOnDropHandle::new(self.limit.clone().accept(it, serve)));
             lock(&self.captures).insert(address, accepting);
         }
         Ok(())
@@ -121,7 +125,8 @@ impl Inside {
         if [config.listen.proxy, openings::proxy(&config)].contains(&to) {
             return proxy.serve(socket).await;
         }
-        if to.ip().is_loopback() && config.run.forwarded_on_loopback().any(|port| port == to.port()) {
+        if to.ip().is_loopback() && config.run.forwarded_on_loopback().any(|port| port == to.port())
+        {
             return forward(socket, to.port(), self.observer()).await;
         }
         let (tunnel, token) = (self.names.tunnel_to(to).await, self.client.clone().map(|it| it.1));

@@ -8,6 +8,7 @@ use rustix::process::geteuid;
 
 use crate::isolate::{Family, SocketEntry, SocketTable};
 use crate::net::Socket;
+use crate::policy::{Action, Origin, Policy};
 use crate::proxy::OwnServers;
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
@@ -29,27 +30,37 @@ impl Owner {
     /// Whoever uses the run's port gets the policy's credentials.
     pub async fn admit(&self, socket: &Socket) -> Result<(), Refusal> {
         let Some(table) = &self.table else { return Ok(()) };
-        let ends = socket.wire().local_addr().and_then(|ours| Ok((ours, socket.wire().peer_addr()?)));
+        let ends =
+            socket.wire().local_addr().and_then(|ours| Ok((ours, socket.wire().peer_addr()?)));
         match ends.and_then(|(ours, theirs)| table.peer(ours, theirs)) {
             Ok(Some(peer)) if [0, geteuid().as_raw()].contains(&peer.uid) => Ok(()),
             // apt, under root, downloads as another user.
             Ok(Some(peer)) if geteuid().is_root() && self.holds(peer).await => Ok(()),
-            _ => Err(Refusal::new(Code::Unauthenticated, "this port serves only the user who started the run")
-                .hint("For a proxy that several users share, use `fetchgate serve`.")),
+            _ => Err(Refusal::new(
+                Code::Unauthenticated,
+                "this port serves only the user who started the run",
+            )
+            .hint("For a proxy that several users share, use `fetchgate serve`.")),
         }
     }
 
     async fn holds(&self, socket: SocketEntry) -> bool {
         let family = self.family.clone();
-        tokio::task::spawn_blocking(move || family.holds_socket(socket.inode)).await.unwrap_or_default()
+        tokio::task::spawn_blocking(move || family.holds_socket(socket.inode))
+            .await
+            .unwrap_or_default()
     }
 }
 
 impl OwnServers for Arc<Owner> {
-    fn has(&self, port: u16) -> BoxFuture<'_, bool> {
+    fn has<'a>(&'a self, origin: &'a Origin, policy: &'a Policy) -> BoxFuture<'a, bool> {
         Box::pin(async move {
-            let mut listeners = self.table.iter().flat_map(SocketTable::listeners).next().unwrap_or_default();
-            listeners.retain(|listener| listener.address.port() == port);
+            if policy.fallback().settings.action != Action::Browse || !origin.host.is_loopback() {
+                return false;
+            }
+            let mut listeners =
+                self.table.iter().flat_map(SocketTable::listeners).next().unwrap_or_default();
+            listeners.retain(|listener| listener.address.port() == origin.port);
             for &listener in &listeners {
                 if !lock(&self.servers).contains(&listener.inode) && !self.holds(listener).await {
                     return false;

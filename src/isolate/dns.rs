@@ -52,7 +52,12 @@ impl NameServer {
         observer: Arc<Observer>,
         client: Option<String>,
     ) -> io::Result<Arc<Self>> {
-        let server = Arc::new(Self { fetcher: Box::new(fetcher), observer, client, given: Mutex::default() });
+        let server = Arc::new(Self {
+            fetcher: Box::new(fetcher),
+            observer,
+            client,
+            given: Mutex::default(),
+        });
         for ip in EVERY_ADDRESS {
             let Some(socket) = sandbox.listen_udp(SocketAddr::new(ip, 53)).await? else { continue };
             match ip {
@@ -66,13 +71,18 @@ impl NameServer {
 
     /// The names for which the command was given this address, the latest first.
     pub fn names_of(&self, address: IpAddr) -> Vec<Host> {
-        lock(&self.given).iter().filter(|(ip, _)| *ip == address).map(|(_, name)| name.clone()).collect()
+        lock(&self.given)
+            .iter()
+            .filter(|(ip, _)| *ip == address)
+            .map(|(_, name)| name.clone())
+            .collect()
     }
 
     /// The tunnel that a connection is for, if it names no host itself.
     pub async fn tunnel_to(&self, dialled: SocketAddr) -> Option<Decision> {
         let (fetcher, port) = ((self.fetcher)(), dialled.port());
-        let (policy, at) = (&fetcher.config.policy, |host| Origin { scheme: Scheme::Https, host, port });
+        let (policy, at) =
+            (&fetcher.config.policy, |host| Origin { scheme: Scheme::Https, host, port });
         let tunnel = |host| policy.decide_tunnel(&at(host), self.client.as_deref());
         let (names, address) = (self.names_of(dialled.ip()), Host::Ip(dialled.ip()));
         let is_unknown = names.is_empty();
@@ -83,7 +93,11 @@ impl NameServer {
         }
         // The command found the name in /etc/hosts.
         for host in policy.tunnelled_at(port) {
-            if self.look_up(&at(host.clone()), dialled.is_ipv4()).await.is_ok_and(|it| it.contains(&dialled.ip())) {
+            if self
+                .look_up(&at(host.clone()), dialled.is_ipv4())
+                .await
+                .is_ok_and(|it| it.contains(&dialled.ip()))
+            {
                 return tunnel(host.clone());
             }
         }
@@ -152,7 +166,10 @@ impl NameServer {
                 // DNS has no room for the reason, so it goes to stderr and the log.
                 let refusal = match refusal.code {
                     Code::AddressBlocked => {
-                        let other = format!("For a protocol other than HTTP, pass --forward {}:PORT.", origin.host);
+                        let other = format!(
+                            "For a protocol other than HTTP, pass --forward {}:PORT.",
+                            origin.host
+                        );
                         let hint = format!("{} {other}", refusal.hint);
                         refusal.hint(hint)
                     }

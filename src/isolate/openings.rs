@@ -48,14 +48,16 @@ pub fn addresses(config: &Config, is_served: impl Fn(u16) -> bool) -> BTreeSet<S
         }
     }
     let is_covered = |address: &SocketAddr| {
-        !address.ip().is_unspecified() && all.contains(&SocketAddr::new(EVERY_ADDRESS[0], address.port()))
+        !address.ip().is_unspecified()
+            && all.contains(&SocketAddr::new(EVERY_ADDRESS[0], address.port()))
     };
     all.iter().copied().filter(|address| !is_covered(address)).collect()
 }
 
 /// Whether the command is known to listen on it, so that it has to stay free.
 pub fn is_the_commands(port: u16, config: &Config) -> bool {
-    config.run.publish.iter().any(|published| published.inner == port) || agent_port(config) == Some(port)
+    config.run.publish.iter().any(|published| published.inner == port)
+        || agent_port(config) == Some(port)
 }
 
 /// Unless the relay's agent is on another machine, it is the command.

@@ -17,22 +17,29 @@ impl Family {
 
     pub fn members(&self) -> impl Iterator<Item = u32> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&id| self.has(id))
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .filter(|&id| self.has(id))
     }
 
     pub fn has(&self, process: u32) -> bool {
         let mut ancestors = std::iter::successors(parent(process), |&id| parent(id)).take(DEEPEST);
         let has_variable = || {
             let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
-            environment.split(|&byte| byte == 0).any(|variable| variable == self.variable.as_bytes())
+            environment
+                .split(|&byte| byte == 0)
+                .any(|variable| variable == self.variable.as_bytes())
         };
         ancestors.any(|id| id == std::process::id()) || has_variable()
     }
 
     pub fn holds_socket(&self, inode: u32) -> bool {
         let socket = std::path::PathBuf::from(format!("socket:[{inode}]"));
-        let descriptors = |id| fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
-        self.members().flat_map(descriptors).any(|it| fs::read_link(it.path()).is_ok_and(|it| it == socket))
+        let descriptors =
+            |id| fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
+        self.members()
+            .flat_map(descriptors)
+            .any(|it| fs::read_link(it.path()).is_ok_and(|it| it == socket))
     }
 
     /// Each as its name and id.

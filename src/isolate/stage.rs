@@ -46,7 +46,10 @@ impl Stage {
 
     pub(super) fn command(name: &str) -> Command {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("fetchgate").args([Self::COMMAND, name]).env(ALLOCATOR_OPTIONS, "background_thread:false");
+        command
+            .arg0("fetchgate")
+            .args([Self::COMMAND, name])
+            .env(ALLOCATOR_OPTIONS, "background_thread:false");
         command
     }
 
@@ -63,7 +66,10 @@ impl Stage {
 impl Entry {
     pub fn to_command(&self) -> Command {
         let mut command = Stage::command("enter");
-        command.arg(self.keeper.to_string()).arg(&self.folder).args(self.nested.then_some("--nested"));
+        command
+            .arg(self.keeper.to_string())
+            .arg(&self.folder)
+            .args(self.nested.then_some("--nested"));
         let lists = [
             ("--socket", &self.socket),
             ("--read-only", &self.read_only),

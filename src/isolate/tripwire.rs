@@ -31,7 +31,8 @@ impl Tripwires {
     pub fn make(run: &Run, folder: &Path, observer: &Arc<Observer>) -> Self {
         let (places, sockets, files) = Default::default();
         let mut all = Self { places, sockets, files, observer: observer.clone() };
-        for (place, message) in FILES.into_iter().filter(|(_, it)| !(run.nested && *it == MOUNTING)) {
+        for (place, message) in FILES.into_iter().filter(|(_, it)| !(run.nested && *it == MOUNTING))
+        {
             _ = all.copy(Path::new(place), folder, message);
         }
         let is_open = |path: &Path| run.sockets.iter().any(|open| path.starts_with(open));
@@ -44,7 +45,11 @@ impl Tripwires {
     /// Says what the command has tried since the last look.
     pub fn look(&self) {
         for (file, message) in &self.files {
-            if file.metadata().and_then(|it| it.accessed()).is_ok_and(|at| at > SystemTime::UNIX_EPOCH) {
+            if file
+                .metadata()
+                .and_then(|it| it.accessed())
+                .is_ok_and(|at| at > SystemTime::UNIX_EPOCH)
+            {
                 self.observer.tell_once(message);
             }
         }
@@ -88,7 +93,8 @@ fn usual_sockets() -> impl Iterator<Item = (&'static str, PathBuf)> {
         let value = std::env::var(variable).ok()?;
         Some(value.strip_prefix(before)?.split([',', ';']).next()?.to_owned())
     };
-    let display = named("DISPLAY", ":").map(|it| format!("/tmp/.X11-unix/X{}", it.split('.').next().unwrap_or_default()));
+    let display = named("DISPLAY", ":")
+        .map(|it| format!("/tmp/.X11-unix/X{}", it.split('.').next().unwrap_or_default()));
     let wayland = named("XDG_RUNTIME_DIR", "").zip(named("WAYLAND_DISPLAY", ""));
     let all = [
         ("the ssh agent", named("SSH_AUTH_SOCK", "")),
@@ -97,11 +103,14 @@ fn usual_sockets() -> impl Iterator<Item = (&'static str, PathBuf)> {
         ("the X11 display", display),
         ("the Wayland display", wayland.map(|(folder, name)| format!("{folder}/{name}"))),
     ];
-    let all = all.into_iter().filter_map(|(name, path)| Some((name, fs::canonicalize(path?).ok()?)));
+    let all =
+        all.into_iter().filter_map(|(name, path)| Some((name, fs::canonicalize(path?).ok()?)));
     all.filter(|(_, path)| path.metadata().is_ok_and(|it| it.file_type().is_socket()))
 }
 
 /// bubblewrap reads the first before anything else.
-const FILES: [(&str, &str); 2] = [("/proc/sys/kernel/overflowuid", MOUNTING), ("/usr/bin/sudo", SUDO)];
+const FILES: [(&str, &str); 2] =
+    [("/proc/sys/kernel/overflowuid", MOUNTING), ("/usr/bin/sudo", SUDO)];
 const MOUNTING: &str = "the command seems to start a sandbox of its own, which has to mount. To allow that, pass --nested";
-const SUDO: &str = "the command tried sudo, which cannot work under isolation. For that, pass --no-isolate";
+const SUDO: &str =
+    "the command tried sudo, which cannot work under isolation. For that, pass --no-isolate";

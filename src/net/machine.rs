@@ -16,7 +16,9 @@ pub fn is_this_machine(host: &Host) -> bool {
 
 pub fn own_names() -> impl Iterator<Item = Host> {
     let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    ["", ".local", ".localdomain"].into_iter().filter_map(move |end| Host::parse(&format!("{name}{end}")))
+    ["", ".local", ".localdomain"]
+        .into_iter()
+        .filter_map(move |end| Host::parse(&format!("{name}{end}")))
 }
 
 pub fn own_addresses() -> impl Iterator<Item = Host> {

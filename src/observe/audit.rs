@@ -340,7 +340,10 @@ impl Drop for Entry {
             }
             buffer.push(b'\n');
         });
-        if refusal.is_some() && observer.audience == Audience::Wrapper {
+        // On 426, a client goes on without its WebSocket.
+        let is_news = refusal.is_some_and(|it| it.status != StatusCode::UPGRADE_REQUIRED)
+            && !fields.rule.as_ref().is_some_and(|rule| rule.settings.quiet);
+        if is_news && observer.audience == Audience::Wrapper {
             let kind = (&self.method, fields.target.as_ref().map(|url| &url.origin), line.protocol);
             let last = ended_by
                 .map(|last| (if last.code.is_failure() { "failed" } else { "refused" }, last));

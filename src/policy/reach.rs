@@ -1,13 +1,15 @@
 //! What a policy could allow, before there is a request to judge.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use http::Method;
 use ipnet::IpNet;
 
 use super::host::Scope;
-use super::{Action, Decision, Host, HostPattern, Mode, Origin, Policy, Purpose, Rule, Settings, objection};
+use super::{
+    Action, Decision, Host, HostPattern, Mode, Origin, Policy, Purpose, Rule, Settings, objection,
+};
 use crate::refusal::Refusal;
 
 impl Policy {
@@ -35,18 +37,33 @@ impl Policy {
         })
     }
 
-    /// For a server on loopback that the agent has started itself. `None` unless the agent may
-    /// browse, and no rule says otherwise.
+    /// For a server that the agent has started itself, at this port of the loopback. `None` if a rule
+    /// names it.
     pub fn own_server(&self, origin: &Origin, action: Action) -> Option<Decision> {
-        let base = &self.fallback().settings;
-        let is_ruled = || self.candidates(origin).iter().any(|rule| rule.hosts != [HostPattern::ANY]);
-        if base.action != Action::Browse || !origin.host.is_loopback() || is_ruled() {
+        if self.candidates(origin).iter().any(|rule| rule.hosts != [HostPattern::ANY]) {
             return None;
         }
-        let allow_networks = [IpNet::from(IpAddr::from([127, 0, 0, 1])), IpAddr::from(Ipv6Addr::LOCALHOST).into()];
-        let settings = Settings { action, allow_http: true, allow_networks: allow_networks.into(), ..base.clone() };
+        let base = &self.fallback().settings;
+        let host = Some(origin.host.clone())
+            .filter(Host::is_loopback)
+            .unwrap_or(Host::Ip(Ipv4Addr::LOCALHOST.into()));
+        let allow_networks = [
+            IpNet::from(IpAddr::from(Ipv4Addr::LOCALHOST)),
+            IpAddr::from(Ipv6Addr::LOCALHOST).into(),
+        ];
+        let settings = Settings {
+            action,
+            allow_http: true,
+            allow_networks: allow_networks.into(),
+            ..base.clone()
+        };
         let rule = Rule::new(Some(OWN_SERVER.to_owned()), settings).into();
-        Some(Decision { origin: origin.clone(), rule, action, verdict: Ok(Vec::new()) })
+        Some(Decision {
+            origin: Origin { host, ..origin.clone() },
+            rule,
+            action,
+            verdict: Ok(Vec::new()),
+        })
     }
 
     /// The rules that could let some request to this host through, each with a port for it. If there
@@ -91,4 +108,5 @@ impl Rule {
     }
 }
 
-const OWN_SERVER: &str = "--browse, to its own server";
+/// No rule of a file can have such a name.
+const OWN_SERVER: &str = "--own-server";

@@ -45,6 +45,8 @@ pub struct Settings {
     pub own_max_size: Option<Size>,
     pub types: TypeSet,
     pub require_digest: bool,
+    /// Whether `run` leaves its refusals off stderr.
+    pub quiet: bool,
     pub hold_for: Duration,
     pub connect_timeout: Duration,
     pub read_timeout: Duration,
@@ -86,7 +88,10 @@ impl Rule {
 
     pub(super) fn for_own_traffic(self: &Arc<Self>) -> Arc<Self> {
         let Some(max_size) = self.settings.own_max_size else { return self.clone() };
-        Arc::new(Self { settings: Settings { max_size, ..self.settings.clone() }, ..(**self).clone() })
+        Arc::new(Self {
+            settings: Settings { max_size, ..self.settings.clone() },
+            ..(**self).clone()
+        })
     }
 
     /// The name in audit lines.
@@ -160,6 +165,7 @@ impl Default for Settings {
             own_max_size: None,
             types: TypeSet::any(),
             require_digest: false,
+            quiet: false,
             hold_for: Duration::from_secs(3),
             connect_timeout: Duration::from_secs(10),
             read_timeout: Duration::from_secs(30),

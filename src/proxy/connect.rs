@@ -121,7 +121,8 @@ impl Proxy {
             let client = channel.login.identify(config).map_err(login::challenge)?;
             audit.client(client);
             let own = self.own_server(config, origin, Action::Tunnel).await;
-            decision = own.or_else(|| config.policy.decide_tunnel(origin, client)).zip(Some(client));
+            decision =
+                own.or_else(|| config.policy.decide_tunnel(origin, client)).zip(Some(client));
         }
         let Some((decision, client)) = decision else {
             audit.skip();
@@ -200,7 +201,7 @@ impl Proxy {
             self.clone().serve_http(stream, activity, is_h2, channel).await;
             // A client may open a spare connection, but then its request goes out on another.
             if self.requests.load(Relaxed) == requests {
-                self.note_unused(&origin);
+                self.note_unused(origin);
             }
         } else {
             let is_h2 = hello::is_h2(&mut socket).await.ok()?;

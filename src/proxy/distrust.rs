@@ -2,6 +2,8 @@
 //! "certificate verify failed", and some just hang up.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::Method;
 
@@ -40,17 +42,23 @@ impl Proxy {
     }
 
     /// Some clients look at the certificate only after the handshake. But Node and Go also open
-    /// connections that they then do not need, so once any request has come, the guess waits.
-    pub(super) fn note_unused(&self, origin: &Origin) {
+    /// connections that they then do not need, so the guess waits for a request on another.
+    pub(super) fn note_unused(self: Arc<Self>, origin: Origin) {
         let mut trusted = lock(&self.trusted);
-        if trusted.values().all(|is_trusted| !is_trusted) {
-            self.report_unused(origin);
-        } else if trusted.len() < MAX_TRUSTED {
-            trusted.entry(origin.clone()).or_insert(false);
+        let is_watched = self.server.observer.audience == Audience::Wrapper;
+        if is_watched && trusted.len() < MAX_TRUSTED && !trusted.contains_key(&origin) {
+            trusted.insert(origin.clone(), false);
+            drop(trusted);
+            tokio::spawn(async move {
+                tokio::time::sleep(PATIENCE).await;
+                if lock(&self.trusted).get(&origin) == Some(&false) {
+                    self.report_unused(&origin);
+                }
+            });
         }
     }
 
-    /// For a command that has failed.
+    /// For a command that has failed, and so will make no more requests.
     pub fn report_doubts(&self) {
         let trusted = lock(&self.trusted);
         trusted.iter().filter(|(_, it)| !**it).for_each(|(origin, _)| self.report_unused(origin));
@@ -67,4 +75,5 @@ impl Proxy {
     }
 }
 
+const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_TRUSTED: usize = 1000;

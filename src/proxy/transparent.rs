@@ -46,17 +46,21 @@ impl Proxy {
     ) -> Result<(), NoTunnel> {
         let mut channel = Channel::new(&socket);
         channel.login.credentials = token.map(Credentials::bearer);
-        let address = Origin { scheme: Scheme::Https, host: Host::Ip(dialled.ip()), port: dialled.port() };
+        let address =
+            Origin { scheme: Scheme::Https, host: Host::Ip(dialled.ip()), port: dialled.port() };
         // In a tunnel for any protocol, the server may speak first. On the web's ports, an address
         // may serve other names too.
         let carries_anything = |tunnel: &&Decision| {
-            *tunnel.origin() == address || (tunnel.rule.settings.allow_http && ![80, 443].contains(&address.port))
+            *tunnel.origin() == address
+                || (tunnel.rule.settings.allow_http && ![80, 443].contains(&address.port))
         };
         let origin = match tunnel.as_ref().filter(carries_anything) {
             Some(tunnel) => tunnel.origin().clone(),
             None => match in_time(hello::peek(&mut socket)).await {
                 None => return Ok(()),
-                Some(Opening::Tls(name)) => Origin { host: name.unwrap_or(address.host), ..address },
+                Some(Opening::Tls(name)) => {
+                    Origin { host: name.unwrap_or(address.host), ..address }
+                }
                 Some(Opening::Ssh) => tunnel.ok_or(NoTunnel)?.origin().clone(),
                 Some(Opening::Other) => {
                     let is_h2 = hello::is_h2(&mut socket).await.unwrap_or_default();

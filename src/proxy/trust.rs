@@ -63,7 +63,8 @@ impl TrustFiles {
     pub fn publish(&self, authority: &Authority, roots: &Roots) -> io::Result<()> {
         let own = authority.chain();
         let mut seen = HashSet::new();
-        let all: Vec<_> = own.iter().chain(roots.iter()).filter(|&root| seen.insert(root)).collect();
+        let all: Vec<_> =
+            own.iter().chain(roots.iter()).filter(|&root| seen.insert(root)).collect();
         let wgetrc = format!("ca_certificate = {}\n", self.path(TrustFile::Bundle).display());
         let files = [
             (TrustFile::Bundle, to_pem(&all).into_bytes()),

@@ -26,7 +26,8 @@ pub fn unanswered(failure: Refusal, grown_to: Option<u64>) -> Refusal {
             )
         }
         _ => format!(
-            "Cannot connect ({cause}). Start the agent there, or correct --a2a or agent under [a2a]."
+            "Cannot connect ({cause}). Start the agent there, or correct --a2a or agent under [a2a]. \
+             Under `run`, an agent that the command did not start needs --no-isolate."
         ),
     };
     unavailable().hint(hint)

@@ -17,7 +17,9 @@ impl Inside {
     pub(super) async fn report_closed_ports(self: &Arc<Self>) {
         for is_ipv6 in [false, true] {
             // The kernel may have no IPv6.
-            let (Ok(resets), inside) = (self.sandbox.resets(is_ipv6).await, self.clone()) else { continue };
+            let (Ok(resets), inside) = (self.sandbox.resets(is_ipv6).await, self.clone()) else {
+                continue;
+            };
             tokio::spawn(async move {
                 while let Some(dialled) = resets.next().await {
                     if !inside.is_closed_anyway(dialled) {
@@ -43,8 +45,12 @@ impl Inside {
         let (ip, port) = (dialled.ip(), dialled.port());
         let host = self.names.names_of(ip).into_iter().next().unwrap_or(Host::Ip(ip));
         let hint = match port {
-            _ if ip.is_loopback() => format!("To reach this machine's port, unchecked, pass --forward {port}."),
-            _ if is_ssh => format!("To allow ssh, which also lets pushes through, pass --tunnel {host}:{port}."),
+            _ if ip.is_loopback() => {
+                format!("To reach this machine's port, unchecked, pass --forward {port}.")
+            }
+            _ if is_ssh => format!(
+                "To allow ssh, which also lets pushes through, pass --tunnel {host}:{port}."
+            ),
             80 => "To allow plain http, pass --allow-http.".to_owned(),
             _ => format!("To allow it for any protocol, unchecked, pass --forward {host}:{port}."),
         };

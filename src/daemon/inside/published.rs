@@ -15,7 +15,8 @@ use crate::budget::Holder;
 use crate::config::{Config, Published};
 use crate::daemon::listener::{ConnectionLimit, bind};
 use crate::isolate::{LOOPBACK, openings};
-use crate::net::Server;
+use crate::net::{Server, is_this_machine};
+use crate::policy::{Origin, Policy};
 use crate::proxy::OwnServers;
 use crate::sync::lock;
 
@@ -30,7 +31,11 @@ impl Inside {
             limit: Arc::new(move || most),
             ..agents
         };
-        config.run.publish.iter().try_for_each(|&published| self.publish(published, &limit).map(drop))
+        config
+            .run
+            .publish
+            .iter()
+            .try_for_each(|&published| self.publish(published, &limit).map(drop))
     }
 
     /// Makes each port that the command listens on reachable from this machine's loopback.
@@ -48,30 +53,40 @@ impl Inside {
             // A port that the kernel chose is for a test, or for the command's own processes.
             let tell = |what: String| {
                 if port < FIRST_CHOSEN_PORT {
-                    self.observer().tell_once(&format!("the command listens on port {port}, {what}"));
+                    self.observer()
+                        .tell_once(&format!("the command listens on port {port}, {what}"));
                 }
             };
             let accepting = published.entry(port).or_default();
             if !self.publishes {
                 tell(format!("which nothing outside can reach. To open it, pass --publish {port}"));
             } else if accepting.is_empty() {
-                let [v4, v6] = LOOPBACK.map(|ip| Published { listen: SocketAddr::new(ip, port), inner: port });
+                let [v4, v6] =
+                    LOOPBACK.map(|ip| Published { listen: SocketAddr::new(ip, port), inner: port });
                 match self.publish(v4, &self.limit) {
                     Ok(first) => {
                         // The machine may have no IPv6.
                         let all = [first].into_iter().chain(self.publish(v6, &self.limit));
                         accepting.extend(all.map(AbortOnDropHandle::new));
                         if is_for_others {
-                            tell(format!("which only this machine can reach. For others, pass --publish 0.0.0.0:{port}"));
+                            tell(format!(
+                                "which only this machine can reach. For others, pass --publish 0.0.0.0:{port}"
+                            ));
                         }
                     }
-                    Err(error) => tell(format!("but fetchgate {error}. To reach it, pass --publish OTHER_PORT:{port}")),
+                    Err(error) => tell(format!(
+                        "but fetchgate {error}. To reach it, pass --publish OTHER_PORT:{port}"
+                    )),
                 }
             }
         }
     }
 
-    fn publish(self: &Arc<Self>, Published { mut listen, inner }: Published, limit: &ConnectionLimit) -> io::Result<JoinHandle<()>> {
+    fn publish(
+        self: &Arc<Self>,
+        Published { mut listen, inner }: Published,
+        limit: &ConnectionLimit,
+    ) -> io::Result<JoinHandle<()>> {
         let inside = self.clone();
         Ok(limit.clone().accept(bind(&mut listen)?, move |socket| {
             let inside = inside.clone();
@@ -82,9 +97,13 @@ impl Inside {
 
 /// For a client that does not read `NO_PROXY`.
 impl OwnServers for Arc<Inside> {
-    fn has(&self, port: u16) -> BoxFuture<'_, bool> {
-        self.publish_listening(&self.config());
-        std::future::ready(lock(&self.published).get(&port).is_some_and(|it| it.len() == LOOPBACK.len())).boxed()
+    fn has<'a>(&'a self, origin: &'a Origin, _: &'a Policy) -> BoxFuture<'a, bool> {
+        let is_published = || {
+            self.publish_listening(&self.config());
+            // With fewer, the port's other family could be another program's.
+            lock(&self.published).get(&origin.port).is_some_and(|it| it.len() == LOOPBACK.len())
+        };
+        std::future::ready(is_this_machine(&origin.host) && is_published()).boxed()
     }
 }
 

@@ -42,7 +42,9 @@ fn filter(may_mount: bool) -> Result<BpfProgram, seccompiler::BackendError> {
     refused.extend(mounting.clone());
     if cfg!(target_arch = "x86_64") {
         let in_x32 = [(libc::SYS_socket, vsock), (514, typing), (libc::SYS_io_uring_setup, vec![])];
-        refused.extend(in_x32.into_iter().chain(mounting).map(|(call, rules)| (call | X32_BIT, rules)));
+        refused.extend(
+            in_x32.into_iter().chain(mounting).map(|(call, rules)| (call | X32_BIT, rules)),
+        );
     }
     let (architecture, refusal) = (std::env::consts::ARCH.try_into()?, libc::EPERM as u32);
     SeccompFilter::new(refused, SeccompAction::Allow, SeccompAction::Errno(refusal), architecture)?

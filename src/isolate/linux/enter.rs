@@ -2,13 +2,15 @@
 //!
 //! A process cannot move to another PID namespace. Only its children are born there.
 
+use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::process::Command;
 
 use nix::sched::{CloneFlags, setns};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, getpid, getppid};
@@ -23,11 +25,30 @@ use crate::observe::cannot;
 /// Gives the command's status as a shell reports it.
 pub fn enter(entry: &Entry) -> io::Result<u8> {
     isolate_self(entry).map_err(|error| cannot("isolate", "the command", error))?;
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let program = entry.command.first().cloned().unwrap_or_default();
-    let mut command = Command::new(&program);
-    let child = command.args(entry.command.iter().skip(1)).env_remove(ALLOCATOR_OPTIONS).spawn();
-    let child = child.map_err(|error| cannot("run", program.display(), error))?;
-    Ok(stand_in_for(Pid::from_raw(child.id().cast_signed()))?)
+    let command =
+        spawn(&entry.command, &mask).map_err(|error| cannot("run", program.display(), error))?;
+    Ok(stand_in_for(command)?)
+}
+
+/// The standard library would hand the command our own signal mask.
+fn spawn(words: &[OsString], mask: &SigSet) -> io::Result<Pid> {
+    let strings = |all: Vec<OsString>| -> Result<Vec<_>, _> {
+        all.into_iter().map(|it| CString::new(it.into_vec())).collect()
+    };
+    let variables = std::env::vars_os().filter(|(name, _)| name != ALLOCATOR_OPTIONS);
+    let variables =
+        strings(variables.map(|(name, value)| [name, value].join("=".as_ref())).collect())?;
+    let (words, mut attributes) = (strings(words.to_vec())?, PosixSpawnAttr::init()?);
+    attributes.set_sigmask(mask)?;
+    // Rust's programs ignore it.
+    attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
+    attributes.set_flags(
+        PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
+    )?;
+    let program = words.first().ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(posix_spawnp(program, &PosixSpawnFileActions::init()?, &attributes, &words, &variables)?)
 }
 
 fn isolate_self(entry: &Entry) -> io::Result<()> {
@@ -57,15 +78,15 @@ fn isolate_self(entry: &Entry) -> io::Result<()> {
 }
 
 fn stand_in_for(command: Pid) -> nix::Result<u8> {
-    // Only now, since the command would have inherited the mask.
-    SigSet::all().thread_block()?;
     let signals = SignalFd::new(&SigSet::all())?;
     loop {
         match waitpid(command, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED))? {
             WaitStatus::Exited(_, status) => return Ok(status as u8),
             WaitStatus::Signaled(_, signal, _) => return Ok(128 + signal as u8),
             // A command that stops only itself would leave its shell waiting for fetchgate.
-            WaitStatus::Stopped(..) if is_in_foreground() => kill(Pid::from_raw(0), Signal::SIGTSTP)?,
+            WaitStatus::Stopped(..) if is_in_foreground() => {
+                kill(Pid::from_raw(0), Signal::SIGTSTP)?
+            }
             _ => {}
         }
         let Some(caught) = signals.read_signal()? else { continue };

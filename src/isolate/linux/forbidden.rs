@@ -22,9 +22,11 @@ fn fix(read: impl Fn(&str) -> String, binary: &str) -> String {
     let has_filter = read("/proc/self/status").lines().any(|line| line == "Seccomp:\t2");
     match switched_off.into_iter().find(|(name, _)| is_set(name, "0")) {
         Some((name, value)) => format!("To allow them, run: sudo sysctl {name}={value}"),
-        None if has_filter => "A seccomp filter is in force, as in a container or another sandbox. \
+        None if has_filter => {
+            "A seccomp filter is in force, as in a container or another sandbox. \
              Give Docker --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
-            .to_owned(),
+                .to_owned()
+        }
         None if is_set("kernel.apparmor_restrict_unprivileged_userns", "1") => format!(
             "AppArmor allows them only to a program with a profile. Install the Debian package, or put \
              `abi <abi/4.0>, profile fetchgate {binary:?} flags=(unconfined) {{ userns, }}` \

@@ -35,7 +35,10 @@ pub fn init() -> io::Result<u8> {
     // The kernel refuses this where parts of /proc are masked, as in a container.
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     if let Err(error) = mount("proc", "/proc", "proc", flags, None) {
-        _ = writeln!(io::stderr(), "fetchgate: warning: cannot mount /proc ({error}), so processes can outlive the run");
+        _ = writeln!(
+            io::stderr(),
+            "fetchgate: warning: cannot mount /proc ({error}), so processes can outlive the run"
+        );
     }
     confine::give_up_privileges(false)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -46,6 +49,8 @@ pub fn init() -> io::Result<u8> {
     io::stdout().write_all(b"\n")?;
     loop {
         orphans.wait()?;
-        while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|it| it != WaitStatus::StillAlive) {}
+        while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|it| it != WaitStatus::StillAlive)
+        {
+        }
     }
 }

@@ -16,8 +16,8 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, ipproto, recvmsg, send, sendmsg, socket_with,
-    sockopt,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, ipproto, recvmsg, send, sendmsg,
+    socket_with, sockopt,
 };
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
@@ -97,7 +97,8 @@ pub fn keep(folder: &Path) -> io::Result<u8> {
     // This fails unless stdin is a socket, so running this step by hand cannot remove a folder.
     reply(&channel, Ok(None))?;
     while rustix::io::read(&channel, &mut request) == Ok(2) {
-        let kind = SocketKind::ALL.get(usize::from(request[0])).ok_or(io::ErrorKind::InvalidInput)?;
+        let kind =
+            SocketKind::ALL.get(usize::from(request[0])).ok_or(io::ErrorKind::InvalidInput)?;
         _ = reply(&channel, make_socket(*kind, request[1] != 0).map(Some));
     }
     _ = fs::remove_dir_all(folder);
@@ -107,7 +108,10 @@ pub fn keep(folder: &Path) -> io::Result<u8> {
 fn make_namespaces() -> io::Result<Child> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     unshare(
-        CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID,
+        CloneFlags::CLONE_NEWUSER
+            | CloneFlags::CLONE_NEWNET
+            | CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWPID,
     )?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;

@@ -45,7 +45,12 @@ fn own_ssh_settings(folder: &Path) {
         let copy = folder.join(format!("ssh-{nth}"));
         // ssh could not have read it either.
         _ = fs::read(&path).and_then(|text| {
-            fs::File::options().write(true).create_new(true).mode(0o600).open(&copy)?.write_all(&text)?;
+            fs::File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&copy)?
+                .write_all(&text)?;
             Ok(mount_bind(&copy, &path)?)
         });
     }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, CWD, StatVfsMountFlags, access, statvfs};
 use rustix::mount::{
-    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind, mount_remount, move_mount, open_tree,
+    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind, mount_remount, move_mount,
+    open_tree,
 };
 
 use crate::isolate::Entry;
@@ -30,7 +31,8 @@ pub fn keep_from_command(Entry { folder, read_only, hidden, .. }: &Entry) -> io:
     for path in hidden {
         note_way_to(path, &mut way, 0);
         if path.is_dir() {
-            mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"mode=700,size=16m").map_err(io::Error::from)
+            mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"mode=700,size=16m")
+                .map_err(io::Error::from)
         } else if path.is_file() {
             bind_read_only(&closed, path)
         } else {
@@ -46,7 +48,8 @@ pub fn keep_from_command(Entry { folder, read_only, hidden, .. }: &Entry) -> io:
 /// Notes each folder and link that `path` leads through, if this user could rename it.
 fn note_way_to(path: &Path, way: &mut BTreeSet<PathBuf>, links: usize) {
     for (nth, step) in path.ancestors().enumerate() {
-        let Some((Ok(parent), name)) = step.parent().map(fs::canonicalize).zip(step.file_name()) else {
+        let Some((Ok(parent), name)) = step.parent().map(fs::canonicalize).zip(step.file_name())
+        else {
             continue;
         };
         let (step, is_movable) = (parent.join(name), access(&parent, Access::WRITE_OK).is_ok());
@@ -78,7 +81,11 @@ fn bind_read_only(file: &Path, place: &Path) -> io::Result<()> {
         (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
     ];
     let kept = kept.into_iter().filter(|(flag, _)| present.contains(*flag)).map(|(_, flag)| flag);
-    Ok(mount_remount(place, MountFlags::from_iter(kept) | MountFlags::BIND | MountFlags::RDONLY, "")?)
+    Ok(mount_remount(
+        place,
+        MountFlags::from_iter(kept) | MountFlags::BIND | MountFlags::RDONLY,
+        "",
+    )?)
 }
 
 /// As many as the kernel follows.

@@ -4,7 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
-use nix::libc::{BPF_B, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W};
+use nix::libc::{
+    BPF_B, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W,
+};
 use socket2::{SockFilter, SockRef};
 use tokio::net::UdpSocket;
 
@@ -18,7 +20,9 @@ pub struct Resets {
 impl Resets {
     /// `socket` is a raw one for TCP.
     pub fn new(socket: OwnedFd, is_ipv6: bool) -> io::Result<Self> {
-        let step = |code: u32, to_skip_unless, value| SockFilter::new(code as u16, 0, to_skip_unless, value);
+        let step = |code: u32, to_skip_unless, value| {
+            SockFilter::new(code as u16, 0, to_skip_unless, value)
+        };
         // Only the answer to a SYN is a reset with an acknowledgement and no sequence number
         // (RFC 9293, section 3.10.7.1).
         SockRef::from(&socket).attach_filter(&[

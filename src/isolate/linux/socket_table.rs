@@ -31,7 +31,11 @@ impl SocketTable {
     pub fn listeners(&self) -> io::Result<Vec<SocketEntry>> {
         let list = |family, id| self.ask(NLM_F_DUMP, family, StateFlags::LISTEN, id);
         // The kernel may have no IPv6.
-        Ok([list(AF_INET, SocketId::new_v4())?, list(AF_INET6, SocketId::new_v6()).unwrap_or_default()].concat())
+        Ok([
+            list(AF_INET, SocketId::new_v4())?,
+            list(AF_INET6, SocketId::new_v6()).unwrap_or_default(),
+        ]
+        .concat())
     }
 
     /// The other end of a connection within this machine. `None` once its process has closed it.
@@ -51,7 +55,13 @@ impl SocketTable {
         }
     }
 
-    fn ask(&self, flags: u16, family: u8, states: StateFlags, socket_id: SocketId) -> io::Result<Vec<SocketEntry>> {
+    fn ask(
+        &self,
+        flags: u16,
+        family: u8,
+        states: StateFlags,
+        socket_id: SocketId,
+    ) -> io::Result<Vec<SocketEntry>> {
         let extensions = ExtensionFlags::empty();
         let request = InetRequest { family, protocol: IPPROTO_TCP, extensions, states, socket_id };
         let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(request));
@@ -68,8 +78,10 @@ impl SocketTable {
                 rest = rest.get(answer.header.length as usize..).unwrap_or_default();
                 match answer.payload {
                     NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(socket)) => {
-                        let (id, uid, inode) = (socket.header.socket_id, socket.header.uid, socket.header.inode);
-                        let address = SocketAddr::new(id.source_address.to_canonical(), id.source_port);
+                        let (id, uid, inode) =
+                            (socket.header.socket_id, socket.header.uid, socket.header.inode);
+                        let address =
+                            SocketAddr::new(id.source_address.to_canonical(), id.source_port);
                         entries.push(SocketEntry { address, uid, inode });
                     }
                     NetlinkPayload::Error(error) => return Err(error.to_io()),

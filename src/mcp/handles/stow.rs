@@ -1,7 +1,7 @@
 //! Stores the files and long texts in any JSON, and puts handles in their place.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -148,6 +148,15 @@ impl Stowing<'_> {
             copies.entry(fingerprint(place.content(self.root))).or_default().add(place);
         }
         let required = files.iter().filter(|place| !place.is_in_text).count();
+        // What is stored may be shared at once, so it cannot be taken back if a limit is met later.
+        let distinct: HashSet<_> = files
+            .iter()
+            .filter(|place| !place.is_in_text && !self.is_kept(&place.label.media_type))
+            .map(|place| fingerprint(place.content(self.root)))
+            .collect();
+        self.allowance.check_count(distinct.len())?;
+        Allowance::new(&self.files.config().limits)
+            .count_bytes(distinct.iter().map(|(size, _)| size).sum())?;
         for place in files {
             let copies = &copies[&fingerprint(place.content(self.root))];
             // It could not be put back.
@@ -197,7 +206,11 @@ impl Stowing<'_> {
         let block = place.block.as_ref();
         let shown = block.filter(|block| match self.show {
             Some(show) => show.contains(&media_type) && block.can_show(&media_type),
-            None => block.is_image() && media_type.is_visible() && Size(size) <= MediaType::LARGEST_VISIBLE,
+            None => {
+                block.is_image()
+                    && media_type.is_visible()
+                    && Size(size) <= MediaType::LARGEST_VISIBLE
+            }
         });
         match shown {
             Some(block) => self.edits.extend(block.shown(root, &media_type, &handle, &caption)),

@@ -35,7 +35,9 @@ impl Toolbox {
         let unreadable =
             |why: &str| wrong(format!("the file ({media_type}, {size} bytes) {why}"), PASS_IT_ON);
         let is_image = media_type.is_visible();
-        if Size(size) > if is_image { MediaType::LARGEST_VISIBLE } else { text::longest(self.config()) } {
+        if Size(size)
+            > if is_image { MediaType::LARGEST_VISIBLE } else { text::longest(self.config()) }
+        {
             return Err(unreadable("is too large to show"));
         }
         let pool = &self.fetcher.spool.budget.pool;

@@ -118,6 +118,7 @@ async fn run_lets_a_peer_finish_reading_before_it_ends() {
     let (setup, ports) = (Setup::new(&[], "").await, format!("0:{}", agent.port()));
     let mut run = setup.command(&[
         "run",
+        "--no-isolate",
         "--a2a",
         &ports,
         "--",

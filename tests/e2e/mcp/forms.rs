@@ -67,7 +67,9 @@ async fn where_nothing_says_it_is_base64_but_beside_a_path_the_model_has_to_choo
         let named = relay.arguments_of(json!({"filename": "a", "content": handle})).await;
         assert_eq!(named["content"], b64(CSV));
         let file = json!({"content": handle, "filePath": "a"});
-        for arguments in [json!({"files": [file]}), json!({"path": "a", "b": {"content": handle}}), file] {
+        for arguments in
+            [json!({"files": [file]}), json!({"path": "a", "b": {"content": handle}}), file]
+        {
             let refusal = relay.refusal_of(arguments).await;
             assert!(refusal.contains("#base64, #text, #path or #url"), "{refusal}");
         }

@@ -16,10 +16,15 @@ async fn under(policy: impl AsRef<Path>, args: &[&str]) -> Outcome {
 
 #[tokio::test]
 async fn every_example_policy_loads() {
-    let policies: Vec<_> = Path::new(FOLDER).read_dir().unwrap().collect();
-    assert!(policies.len() >= 4);
+    let policies: Vec<_> = ["", "presets"]
+        .iter()
+        .flat_map(|it| Path::new(FOLDER).join(it).read_dir().unwrap())
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+        .collect();
+    assert!(policies.len() >= 8);
     for policy in policies {
-        under(policy.unwrap().path(), &["check"]).await.assert_exit(0);
+        under(policy, &["check"]).await.assert_exit(0);
     }
 }
 
