@@ -69,7 +69,19 @@ impl Observer {
         let destination: Box<dyn Write + Send> = match &log.file {
             Some(path) => {
                 let file = OpenOptions::new().append(true).create(true).mode(0o640).open(path);
-                Box::new(file.map_err(|error| cannot("open the audit log", path.display(), error))?)
+                match file.map_err(|error| {
+                    (error.kind(), cannot("open the audit log", path.display(), error))
+                }) {
+                    Ok(file) => Box::new(file),
+                    // So it is inside a run with the same policy, which logs our requests itself.
+                    Err((io::ErrorKind::ReadOnlyFilesystem, error))
+                        if self.audience != Audience::Daemon =>
+                    {
+                        warning(error);
+                        Box::new(io::sink())
+                    }
+                    Err((_, error)) => return Err(error),
+                }
             }
             None if self.audience == Audience::Daemon => Box::new(io::stdout()),
             None => Box::new(io::sink()),

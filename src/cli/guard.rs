@@ -21,7 +21,7 @@ use crate::daemon::{Daemon, Inside};
 use crate::files::private_folder;
 use crate::isolate::openings;
 use crate::net::{own_addresses, own_names};
-use crate::observe::{Audience, Observer, notice, warning};
+use crate::observe::{Audience, Observer, cannot, notice, warning};
 use crate::policy::{Host, Origin, Secret};
 use crate::proxy::Authority;
 
@@ -207,7 +207,7 @@ impl Guard {
         _ = timeout(LAST_CONNECTIONS, self.daemon.drain()).await;
         if status != 0 {
             self.daemon.proxy.report_doubts();
-            if self.inside.get().is_some() && rustix::process::geteuid().is_root() {
+            if status < 128 && self.inside.get().is_some() && rustix::process::geteuid().is_root() {
                 observer.tell_once(ROOT);
             }
         }
@@ -217,8 +217,12 @@ impl Guard {
 
 /// They are made now, so that there is something to mount over.
 fn private_folders(config: &Config) -> io::Result<Vec<PathBuf>> {
-    let folders = [Authority::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
-    folders.iter().try_for_each(|folder| private_folder(folder)).map(|()| folders.into())
+    let own = [Authority::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
+    let make = |folder: PathBuf| match private_folder(&folder) {
+        Ok(()) => Ok(folder),
+        Err(error) => Err(cannot("make", folder.display(), error)),
+    };
+    config.run.private.iter().cloned().chain(own).map(make).collect()
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

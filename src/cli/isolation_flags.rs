@@ -43,6 +43,6 @@ impl From<IsolationFlags> for Run {
     fn from(flags: IsolationFlags) -> Self {
         let IsolationFlags { isolate, no_isolate, nested, forward, publish, socket } = flags;
         let isolate = (isolate || no_isolate).then_some(isolate);
-        Self { isolate, nested, forward, publish, sockets: socket, command: Vec::new() }
+        Self { isolate, nested, forward, publish, sockets: socket, ..Self::default() }
     }
 }

@@ -165,6 +165,7 @@ tables! {
         forward: Vec<Text<Forward>>,
         publish: Vec<Text<Published>>,
         sockets: Vec<PathBuf>,
+        private: Vec<String>,
         command: Vec<String>,
     }
     Log {

@@ -30,6 +30,7 @@ impl Preset {
         }
         file.policy.max_size = file.policy.max_size.take().or(policy.max_size);
         file.run.nested |= run.nested;
+        file.run.private.extend(run.private);
         if file.run.command.is_empty() {
             file.run.command = run.command;
         }

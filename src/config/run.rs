@@ -19,6 +19,8 @@ pub struct Run {
     pub forward: Vec<Forward>,
     pub publish: Vec<Published>,
     pub sockets: Vec<PathBuf>,
+    /// Folders that the command gets empty, and for itself.
+    pub private: Vec<PathBuf>,
     /// For when `run` is given none.
     pub command: Vec<String>,
 }
@@ -51,6 +53,7 @@ impl Run {
             forward: [all(table.forward), flags.forward.clone()].concat(),
             publish: [all(table.publish), flags.publish.clone()].concat(),
             sockets: sockets.chain(flags.sockets.iter().map(|path| absolute(path))).collect(),
+            private: table.private.iter().map(|path| reader.path(expand(path))).collect(),
             command: table.command,
         }
     }
@@ -58,6 +61,13 @@ impl Run {
     pub fn forwarded_on_loopback(&self) -> impl Iterator<Item = u16> {
         self.forward.iter().filter(|forward| forward.host.is_none()).map(|forward| forward.port)
     }
+}
+
+/// A preset has to name the folders of any user.
+fn expand(path: &str) -> PathBuf {
+    let path = path.replace("{uid}", &rustix::process::getuid().as_raw().to_string());
+    let at_home = path.strip_prefix("~/").zip(std::env::home_dir());
+    at_home.map_or(PathBuf::from(&path), |(rest, home)| home.join(rest))
 }
 
 impl FromStr for Forward {

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, FileTimes};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -33,7 +33,10 @@ impl Tripwires {
         let mut all = Self { places, sockets, files, observer: observer.clone() };
         for (place, message) in FILES.into_iter().filter(|(_, it)| !(run.nested && *it == MOUNTING))
         {
-            _ = all.copy(Path::new(place), folder, message);
+            // In another run it is a stand-in already, which reading would trip.
+            if message != SUDO || fs::metadata(place).is_ok_and(|it| it.mode() & SET_UID != 0) {
+                _ = all.copy(Path::new(place), folder, message);
+            }
         }
         let is_open = |path: &Path| run.sockets.iter().any(|open| path.starts_with(open));
         for (name, place) in usual_sockets().filter(|(_, place)| !is_open(place)) {
@@ -111,6 +114,7 @@ fn usual_sockets() -> impl Iterator<Item = (&'static str, PathBuf)> {
 /// bubblewrap reads the first before anything else.
 const FILES: [(&str, &str); 2] =
     [("/proc/sys/kernel/overflowuid", MOUNTING), ("/usr/bin/sudo", SUDO)];
+const SET_UID: u32 = 0o4000;
 const MOUNTING: &str = "the command seems to start a sandbox of its own, which has to mount. To allow that, pass --nested";
 const SUDO: &str =
     "the command tried sudo, which cannot work under isolation. For that, pass --no-isolate";

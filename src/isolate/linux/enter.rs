@@ -58,21 +58,19 @@ fn isolate_self(entry: &Entry) -> io::Result<()> {
         ["ns/user", "ns/net", "ns/mnt", "ns/pid_for_children"].map(open);
     let working = format!("/proc/{}/cwd", entry.keeper);
     let working = rustix::fs::open(working, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let path = std::env::current_dir();
     setns(user?, CloneFlags::CLONE_NEWUSER)?;
     setns(network?, CloneFlags::CLONE_NEWNET)?;
     setns(mounts?, CloneFlags::CLONE_NEWNS)?;
-    _ = fchdir(working);
+    // By its descriptor, since a user may be in a folder that no path leads to.
+    fchdir(working)?;
     // If we are still to be found there, init could not mount a /proc, and ps would get lost.
     if !Path::new("/proc/self").exists() {
         setns(processes?, CloneFlags::CLONE_NEWPID)?;
     }
     mounts::replace_system_files(&entry.folder)?;
+    protect::keep_from_command(entry)?;
     unix_sockets.cover();
     mounts::lay_tripwires(&entry.folder, &entry.tripwire);
-    protect::keep_from_command(entry)?;
-    // The working folder may have been mounted over. A user may also be in one that no path leads to.
-    _ = path.and_then(std::env::set_current_dir);
     unix_sockets.close()?;
     confine::give_up_privileges(entry.nested)
 }

@@ -23,8 +23,8 @@ fn fix(read: impl Fn(&str) -> String, binary: &str) -> String {
     match switched_off.into_iter().find(|(name, _)| is_set(name, "0")) {
         Some((name, value)) => format!("To allow them, run: sudo sysctl {name}={value}"),
         None if has_filter => {
-            "A seccomp filter is in force, as in a container or another sandbox. \
-             Give Docker --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+            "A seccomp filter is in force, as in a container or another run. \
+             Give that run --nested, or Docker --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
                 .to_owned()
         }
         None if is_set("kernel.apparmor_restrict_unprivileged_userns", "1") => format!(

@@ -16,33 +16,20 @@ use crate::isolate::Entry;
 use crate::observe::cannot;
 
 pub fn keep_from_command(Entry { folder, read_only, hidden, .. }: &Entry) -> io::Result<()> {
-    let failed = |path: &Path| {
-        let path = path.to_owned();
-        move |error| cannot("protect", path.display(), error)
-    };
     let closed = folder.join("closed");
     File::options().write(true).create_new(true).mode(0o000).open(&closed)?;
     let mut way = BTreeSet::new();
-    // A log may be a terminal, and a policy may have come through a pipe.
-    for path in read_only.iter().filter(|path| path.is_file()) {
+    // A log may be a terminal, and a policy or a secret may have come through a pipe.
+    let read_only = read_only.iter().filter(|path| path.is_file()).map(|path| (path, path));
+    let hidden = hidden.iter().filter(|path| path.is_file() || path.is_dir());
+    for (path, shown) in read_only.chain(hidden.clone().map(|path| (path, &closed))) {
         note_way_to(path, &mut way, 0);
-        bind_read_only(path, path).map_err(failed(path))?;
+        let covered = if path.is_dir() { empty(path) } else { bind_read_only(shown, path) };
+        covered.map_err(|error| cannot("protect", path.display(), error))?;
     }
-    for path in hidden {
-        note_way_to(path, &mut way, 0);
-        if path.is_dir() {
-            mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"mode=700,size=16m")
-                .map_err(io::Error::from)
-        } else if path.is_file() {
-            bind_read_only(&closed, path)
-        } else {
-            Ok(())
-        }
-        .map_err(failed(path))?;
-    }
-    // A mount moves with a folder that is renamed, and leaves its path free for another file. But what
-    // is mounted on cannot be renamed. The deepest go first, so that the others take them along.
-    way.iter().rev().try_for_each(|step| pin(step).map_err(failed(step)))
+    let cellar = hidden.rev().find(|path| path.is_dir()).ok_or(io::ErrorKind::NotFound)?;
+    pin(&way, cellar, &closed)
+        .map_err(|error| cannot("protect", "the folders above its files", error))
 }
 
 /// Notes each folder and link that `path` leads through, if this user could rename it.
@@ -61,14 +48,35 @@ fn note_way_to(path: &Path, way: &mut BTreeSet<PathBuf>, links: usize) {
     }
 }
 
-/// Mounts a folder or a link on itself.
-fn pin(path: &Path) -> io::Result<()> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE
-        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
-    let tree = open_tree(CWD, path, flags)?;
-    Ok(move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+/// A mount moves with a folder that is renamed, and leaves its path free for another file. But what is
+/// mounted on cannot be renamed, whichever view of it the mount is in. So each step is mounted on in
+/// a second view, out of sight under `cellar`. In the command's own view, a mount would keep files
+/// from being moved or linked across it.
+fn pin(way: &BTreeSet<PathBuf>, cellar: &Path, file: &Path) -> io::Result<()> {
+    let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let view = |step: &PathBuf| {
+        open_tree(CWD, step.parent().unwrap_or(step), copy | OpenTreeFlags::AT_RECURSIVE)
+    };
+    let attach = |tree, place: &Path| {
+        move_mount(tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+    };
+    // All are taken first, or a view would hold the earlier ones too.
+    let views = way.iter().map(view).collect::<Result<Vec<_>, _>>()?;
+    for (nth, (step, view)) in way.iter().zip(views).enumerate() {
+        let parent = cellar.join(nth.to_string());
+        fs::create_dir(&parent)?;
+        attach(view, &parent)?;
+        let place = parent.join(step.file_name().unwrap_or_default());
+        match place.is_symlink() {
+            true => attach(open_tree(CWD, file, copy)?, &place)?,
+            false => empty(&place)?,
+        }
+    }
+    empty(cellar)
+}
+
+fn empty(folder: &Path) -> io::Result<()> {
+    Ok(mount("tmpfs", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=700")?)
 }
 
 fn bind_read_only(file: &Path, place: &Path) -> io::Result<()> {
