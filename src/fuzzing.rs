@@ -6,6 +6,7 @@
 
 mod bodies;
 mod documents;
+mod forge;
 mod framing;
 mod model;
 mod readings;
@@ -23,6 +24,7 @@ use crate::policy::{Digest, Expectation, Host, HostPattern, Target, explain_fail
 use crate::refusal::Code;
 pub use bodies::{codings, ranges};
 pub use documents::{data_urls, documents};
+pub use forge::{graphql, pushes};
 pub use framing::framing;
 pub use model::model_requests;
 pub use readings::readings;
@@ -180,6 +182,8 @@ mod tests {
             ("model_requests", super::model_requests),
             ("readings", super::readings),
             ("sections", super::sections),
+            ("pushes", super::pushes),
+            ("graphql", super::graphql),
         ] {
             for seed in fs::read_dir(fuzz.join("seeds").join(name)).unwrap() {
                 let seed = seed.unwrap().path();

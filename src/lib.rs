@@ -40,6 +40,8 @@ mod mcp;
 
 mod model;
 
+mod forge;
+
 // Entry points
 mod proxy;
 

@@ -9,10 +9,12 @@ mod expiry;
 mod host;
 mod media;
 mod objection;
+mod opening;
 mod path;
 mod permit;
 mod protocol;
 mod reach;
+mod refs;
 mod remedy;
 mod rule;
 mod secret;
@@ -24,7 +26,7 @@ mod unreachable;
 mod web;
 
 pub use address::{Topology, Vetted};
-pub use decision::{Decision, Extra, Policy, Purpose};
+pub use decision::{Ask, Decision, Extra, Policy, Purpose};
 pub use expect::{Digest, Expectation};
 pub use expiry::{explain_failure, is_signed};
 pub use host::{Host, HostPattern};
@@ -32,9 +34,11 @@ pub use media::{
     CONTENT_TYPES, Container, Directory, Evidence, Label, MediaType, SNIFF_LEN, TypeSet,
     has_signature, is_text, is_utf8,
 };
+pub use opening::{Opening, can_be_named};
 pub use path::PathPattern;
 pub use permit::{DecisionLog, Permit};
-pub use protocol::Protocol;
+pub use protocol::{Effect, Protocol, repository};
+pub use refs::{RefPattern, is_ref};
 pub use rule::{Action, Credential, Mode, Rule, Settings};
 pub use secret::Secret;
 pub use size::Size;

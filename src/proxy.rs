@@ -1,7 +1,7 @@
 //! The proxy's first step: who is calling, and which way each request goes.
 //!
 //! A request is read by `net`, judged here, and handed to `deliver` (the `fetch` action), the
-//! forwarder (`api`, `a2a` and `browse`), `connect` (CONNECT and tunnels) or the API.
+//! forwarder (`browse`, `api`, `a2a` and `model`), `connect` (CONNECT and tunnels) or the API.
 
 mod authority;
 mod connect;
@@ -30,12 +30,14 @@ use crate::config::Config;
 use crate::files::download::Fetcher;
 use crate::files::store::Serving;
 use crate::files::{Caller, Files};
+use crate::forge::{self, OfferFilter, Tool, Uploads};
 use crate::forward::{Browse, Exchange, Unfiltered, is_websocket};
 use crate::model;
 use crate::net::{Activity, IdleTimer, Io, Reply, Server, Socket, Upload};
 use crate::observe::Audit;
 use crate::policy::{
-    Action, Decision, Expectation, Extra, Host, Origin, Permit, Policy, Purpose, Scheme, Target,
+    Action, Ask, Decision, Effect, Expectation, Extra, Host, Origin, Permit, Policy, Protocol,
+    Purpose, Scheme, Target,
 };
 use crate::refusal::{Code, Refusal};
 pub use authority::Authority;
@@ -51,6 +53,7 @@ pub struct Proxy {
     requests: AtomicU64,
     /// The origins for which a command has shown that it trusts our certificate.
     trusted: Mutex<HashSet<Origin>>,
+    uploads: Arc<Uploads>,
 }
 
 /// Everything that a reload replaces. Each request is judged by the newest one.
@@ -99,6 +102,7 @@ struct Channel {
 struct Admitted<'a> {
     target: Target,
     method: Method,
+    effect: Option<Effect>,
     extra: Option<Extra>,
     login: &'a Login,
     client: Option<&'a str>,
@@ -119,6 +123,7 @@ impl Proxy {
             rate: RateLimiter::default(),
             requests: AtomicU64::new(0),
             trusted: Mutex::default(),
+            uploads: Arc::default(),
         })
     }
 
@@ -193,24 +198,46 @@ impl Proxy {
                 return Box::pin(a2a::notify(request, &target, grant, (peers, a2a), &audit)).await;
             }
         }
-        let mut extra = None;
-        if matches!(decision.action, Action::Fetch | Action::Browse | Action::Model)
-            && decision.verdict.is_ok()
+
+        let (files, caller) = (&generation.files, &Caller::new(client, &audit));
+        let (mut effect, mut tool) = (None, Tool::of_other(&method, &target));
+        let mut may_carry_credential = true;
+        if let (Some(protocol), Purpose::Service) = (Protocol::of(&method, &target), purpose) {
+            // A service gets its bytes as they were sent. They are read only for the audit line.
+            let may_decode = !decision.rule.is_service();
+            let read = forge::read(&mut request, (protocol, &target), may_decode, (files, caller));
+            (effect, tool) = Box::pin(read).await.map(|(effect, tool)| (Some(effect), tool))?;
+        } else if is_objected
+            && purpose == Purpose::Service
+            && let Some(upload) =
+                Box::pin(self.uploads.find(&mut request, &target, client, files)).await?
         {
-            extra = extra_in(&mut request, decision.action).await;
+            (effect, may_carry_credential) = (Some(Effect::Upload), upload.may_carry_credential);
         }
-        if let Some(extra) = extra {
-            decision = decision.with(extra, purpose);
+        let extra = extra_in(&mut request, &decision).await;
+        if effect.is_some() || extra.is_some() {
+            let ask = Ask::new(&target, &method, client, purpose);
+            decision = config.policy.judge(&Ask { effect: effect.as_ref(), extra, ..ask });
         }
-        let permit = decision.enforce(&audit)?;
-        let admitted = Admitted { target, method, extra, login: &login, client, permit, audit };
-        match admitted.permit.action() {
+        effect.iter().for_each(|effect| audit.effect(effect));
+
+        let permit = match decision.enforce(&audit) {
+            Ok(permit) if may_carry_credential => permit,
+            Ok(permit) => permit.without_credential(),
+            Err(refusal) => {
+                let (upload, settings) = (request.into_body(), config.default_settings());
+                return Box::pin(tool.decline(refusal, upload, settings, &audit)).await;
+            }
+        };
+        let admitted =
+            Admitted { target, method, effect, extra, login: &login, client, permit, audit };
+        let answer = match admitted.permit.action() {
             Action::Fetch => {
-                self.deliver(request.into_parts().0, expect, admitted, &generation.files.fetcher)
-                    .await
+                self.deliver(request.into_parts().0, expect, admitted, &files.fetcher).await
             }
             _ => Box::pin(self.forward(request, &admitted, &generation)).await,
-        }
+        };
+        answer.or_else(|refusal| tool.tell(refusal, &caller.audit))
     }
 
     /// Each action is boxed, so that a request carries the room for only one of them.
@@ -220,12 +247,18 @@ impl Proxy {
         admitted: &Admitted<'_>,
         Generation { files, a2a, .. }: &Generation,
     ) -> Result<Reply, Refusal> {
-        let Admitted { target, client, permit, audit, .. } = admitted;
+        let Admitted { target, method, effect, client, permit, audit, .. } = admitted;
         let caller = &Caller::new(*client, audit);
         let ending = |idle: &IdleTimer, address| self.stream_end(admitted, idle, address);
         let exchange =
             Exchange { files, caller, permit, target, purpose: Purpose::Service, ending };
+        let is_offer = matches!(effect, Some(Effect::Push(_)))
+            && Protocol::of(method, target) == Some(Protocol::LfsBatch);
         match permit.action() {
+            Action::Browse | Action::Api if is_offer && !permit.rule().is_service() => {
+                let filter = OfferFilter::new(permit, &self.uploads, files, caller);
+                Box::pin(exchange.forward(request, filter)).await
+            }
             Action::Browse => Box::pin(exchange.forward(request, Browse::new(permit, audit))).await,
             Action::A2a => {
                 let (head, body) = request.into_parts();
@@ -280,15 +313,13 @@ impl Proxy {
         idle: &IdleTimer,
         address: Option<IpAddr>,
     ) -> impl Future<Output = Refusal> + use<> {
-        let Admitted { target, method, extra, login, permit, .. } = admitted;
+        let Admitted { target, method, effect, extra, login, permit, .. } = admitted;
         let silence = idle.clone().expired(permit.rule().clone(), target.origin.clone());
-        let (url, method, extra, action) =
-            (target.clone(), method.clone(), *extra, permit.action());
+        let (url, method, effect) = (target.clone(), method.clone(), effect.clone());
+        let (extra, action) = (*extra, permit.action());
         let revoked = self.revocation(login, &target.origin, address, move |policy, client| {
-            let mut new = policy.decide(&url, &method, client, Purpose::Service);
-            if let Some(extra) = extra {
-                new = new.with(extra, Purpose::Service);
-            }
+            let ask = Ask::new(&url, &method, client, Purpose::Service);
+            let new = policy.judge(&Ask { effect: effect.as_ref(), extra, ..ask });
             let is_as_open =
                 new.action == action || new.action == Action::Api || action == Action::Fetch;
             (is_as_open || new.verdict.is_err()).then_some(new)
@@ -352,11 +383,13 @@ impl Channel {
     }
 }
 
-async fn extra_in(request: &mut Request<Upload>, action: Action) -> Option<Extra> {
+async fn extra_in(request: &mut Request<Upload>, decision: &Decision) -> Option<Extra> {
     if is_websocket(request.headers()) {
         return Some(Extra::WebSocket);
     }
-    (action == Action::Fetch && !request.body_mut().is_empty().await).then_some(Extra::Body)
+    let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
+    let is_fetched = is_get && decision.action == Action::Fetch && decision.verdict.is_ok();
+    (is_fetched && !request.body_mut().is_empty().await).then_some(Extra::Body)
 }
 
 /// The origin that a request is for. `None` if it names none, and so is for the proxy itself.

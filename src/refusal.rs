@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use http::{Response, StatusCode};
+use http::{Extensions, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,10 @@ pub struct Details {
     /// Whether a connection to the origin ended before its answer did.
     pub is_cut: bool,
     headers: HeaderMap,
+    /// In place of `hint`, where that holds a secret.
+    logged_hint: Option<String>,
+    /// Values whose types belong to later modules.
+    attached: Extensions,
 }
 
 impl Refusal {
@@ -57,12 +61,33 @@ impl Refusal {
             is_without_reset: false,
             is_cut: false,
             headers: HeaderMap::new(),
+            logged_hint: None,
+            attached: Extensions::new(),
         }))
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.0.hint = hint.into();
+        (self.0.hint, self.0.logged_hint) = (hint.into(), None);
         self
+    }
+
+    /// Keeps a `secret` of the hint out of logs. The caller, who sent it, still reads it.
+    pub fn logged_as(mut self, secret: &str, placeholder: &str) -> Self {
+        self.0.logged_hint = Some(self.hint.replace(secret, placeholder));
+        self
+    }
+
+    pub fn logged_hint(&self) -> &str {
+        self.logged_hint.as_ref().unwrap_or(&self.hint)
+    }
+
+    pub fn attach(mut self, value: impl Clone + Send + Sync + 'static) -> Self {
+        self.0.attached.insert(value);
+        self
+    }
+
+    pub fn attached<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.attached.get()
     }
 
     pub fn status(mut self, status: StatusCode) -> Self {

@@ -11,10 +11,14 @@ use super::failure::status_of;
 use super::{Done, Failure, PolicyFlags, print};
 use crate::config::{Config, Source};
 use crate::files::download::FetchRequest;
+use crate::forge;
 use crate::json::to_json;
 use crate::net::{Route, Router};
 use crate::observe::Printable;
-use crate::policy::{Action, Decision, Expectation, Mode, Purpose, Scheme, Target};
+use crate::policy::{
+    Action, Ask, Decision, Effect, Expectation, Mode, Opening, Protocol, Purpose, Scheme, Target,
+    is_ref,
+};
 use crate::refusal::Refusal;
 
 /// Say whether a request would be allowed and why, without sending it
@@ -35,6 +39,10 @@ pub struct Explain {
     /// The HTTP method of the request
     #[arg(long, default_value = "GET", value_parser = |text: &str| text.to_ascii_uppercase().parse::<Method>())]
     method: Method,
+
+    /// For a POST that is a git push: a ref that it moves, such as refs/heads/main; may be repeated
+    #[arg(long = "ref", value_name = "REF", value_parser = parse_ref)]
+    refs: Vec<String>,
 
     /// Ask as the [[client]] with this name in the policy file
     #[arg(long, value_name = "NAME")]
@@ -65,6 +73,8 @@ struct Explanation {
     route: Option<&'static str>,
     #[serde(skip)]
     checks: Option<String>,
+    #[serde(skip)]
+    opens: Option<&'static str>,
 }
 
 impl Explain {
@@ -78,6 +88,7 @@ impl Explain {
         if let Ok(Some(refusal)) | Err(refusal) = &verdict {
             explanation.code = Some(refusal.code.as_str());
             explanation.addresses.extend(refusal.address);
+            explanation.opens = refusal.opening().and_then(opens);
             (explanation.message, explanation.hint) =
                 (Some(refusal.message.clone()), Some(refusal.hint.clone()));
         }
@@ -103,9 +114,11 @@ impl Explain {
         (explanation.host, explanation.port) = (Some(origin.host.to_string()), Some(origin.port));
         let tunnel =
             config.policy.decide_tunnel(origin, client).filter(|_| origin.scheme == Scheme::Https);
-        let Decision { rule, action, verdict, .. } = tunnel.unwrap_or_else(|| {
-            config.policy.decide(&target, &self.method, client, Purpose::Service)
-        });
+        let protocol = Protocol::of(&self.method, &target);
+        let effect = protocol.map(|protocol| self.assumed_effect(protocol, &target));
+        let ask = Ask::new(&target, &self.method, client, Purpose::Service);
+        let Decision { rule, action, verdict, .. } =
+            tunnel.unwrap_or_else(|| config.policy.judge(&Ask { effect: effect.as_ref(), ..ask }));
         (explanation.rule, explanation.action) =
             (Some(rule.label().to_owned()), Some(action.as_str()));
         let waived = verdict?.into_iter().next();
@@ -113,7 +126,15 @@ impl Explain {
         let settings = &rule.settings;
         let only = if settings.mode == Mode::Report { " (reported only)" } else { "" };
         if action == Action::Browse {
-            explanation.checks = Some(format!("max_size = \"{}\"{only}", settings.max_size));
+            let body = match (protocol, effect) {
+                (_, Some(Effect::Push(_))) => {
+                    let refs: Vec<_> = rule.push.iter().map(ToString::to_string).collect();
+                    format!("push = {refs:?}, with no delete and no push options; ")
+                }
+                (Some(Protocol::GraphQl | Protocol::LfsBatch), _) => "its body only reads; ".into(),
+                _ => String::new(),
+            };
+            explanation.checks = Some(format!("{body}max_size = \"{}\"{only}", settings.max_size));
         }
         if action == Action::Model {
             explanation.checks = Some(format!("the URLs and hosted tools in its requests{only}"));
@@ -136,6 +157,30 @@ impl Explain {
                 Route::ByName => "through the upstream proxy, by name",
             });
         Ok(waived)
+    }
+
+    /// There is no body to read, so a request that could be a read is taken for one.
+    fn assumed_effect(&self, protocol: Protocol, target: &Target) -> Effect {
+        let is_offer = protocol == Protocol::LfsBatch && !self.refs.is_empty();
+        match forge::check_url(protocol, target) {
+            Err(why) => Effect::Unknown(why.to_owned()),
+            Ok(()) if is_offer || protocol == Protocol::GitPush => Effect::Push(self.refs.clone()),
+            Ok(()) => Effect::Read,
+        }
+    }
+}
+
+fn parse_ref(name: &str) -> Result<String, &'static str> {
+    is_ref(name).then(|| name.to_owned()).ok_or("write a ref's full name, such as refs/heads/main")
+}
+
+/// What following the hint opens, if that is more than a read of the public web.
+fn opens(opening: &Opening) -> Option<&'static str> {
+    match (opening.opens_a_write(), opening.opens_a_private_address()) {
+        (true, true) => Some("writes, at a private address"),
+        (true, false) => Some("writes"),
+        (false, true) => Some("a private address"),
+        (false, false) => None,
     }
 }
 
@@ -165,6 +210,7 @@ impl Explanation {
             ("action", self.action.map(str::to_owned)),
             ("checks", self.checks.clone().filter(|_| self.allowed)),
             ("hint", self.hint.clone()),
+            ("opens", self.opens.map(str::to_owned)),
         ];
         rows.iter()
             .filter_map(|(name, value)| Some(format!("{name:<8} {}\n", Printable(value.as_ref()?))))

@@ -48,19 +48,27 @@ impl Suggest {
 }
 
 fn read(input: impl BufRead, name: &str, traffic: &mut Traffic) -> Result<(), Failure> {
-    for (number, line) in (1..).zip(input.lines()) {
+    let mut lines = (1..).zip(input.split(b'\n')).peekable();
+    while let Some((number, line)) = lines.next() {
         let line = line.map_err(|error| cannot("read", format!("{name}:{number}"), error))?;
-        let line = line.trim_start_matches('\u{feff}').trim();
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         // A container's log holds the notices too.
-        if line.is_empty() || line.starts_with("fetchgate: ") {
+        if line.is_empty() || line.starts_with(b"fetchgate: ") {
             continue;
         }
-        traffic.add(serde_json::from_str(line).map_err(|error| {
-            Failure::Usage(format!(
-                "{name}:{number} is not an audit line in JSON ({error}); \
-                 the log needs format = \"json\" or \"auto\" under [log]"
-            ))
-        })?);
+        match serde_json::from_slice(line) {
+            Ok(line) => traffic.add(line),
+            // The log is still being written, or its writer was killed.
+            Err(error) if error.is_eof() && lines.peek().is_none() => {
+                notice(format_args!("{name}:{number} is cut short, and was left out"));
+            }
+            Err(error) => {
+                return Err(Failure::Usage(format!(
+                    "{name}:{number} is not an audit line in JSON ({error}); \
+                     the log needs format = \"json\" or \"auto\" under [log]"
+                )));
+            }
+        }
     }
     Ok(())
 }

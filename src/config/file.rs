@@ -12,7 +12,9 @@ use toml::Spanned;
 
 use super::values::{DnsServer, HumanDuration, PassedScheme, SecretTable, Text};
 use super::{Auth, Bypass, Deliver, LinkAccess, LogFormat, Outbound};
-use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
+use crate::policy::{
+    Action, HostPattern, MediaType, Mode, Origin, PathPattern, RefPattern, Size, Target,
+};
 
 /// Declares tables in which every key is optional and no other key is allowed.
 macro_rules! tables {
@@ -57,6 +59,7 @@ tables! {
         methods: Option<Spanned<Vec<Text<Method>>>>,
         paths: Option<Spanned<Vec<Text<PathPattern>>>>,
         clients: Option<Spanned<Vec<Spanned<String>>>>,
+        push: Option<Spanned<Vec<Text<RefPattern>>>>,
         credential: Option<Spanned<SecretTable<Credential>>>,
         forward_authorization: Option<Spanned<bool>>,
         action: Option<Text<Action>>,

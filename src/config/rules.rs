@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU16;
 use std::ops::Range;
 
+use http::HeaderValue;
 use http::header::AUTHORIZATION;
-use http::{HeaderValue, Method};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use toml::Spanned;
 
@@ -15,8 +15,8 @@ use super::sections::{all, check_client, or};
 use super::values::{HumanDuration, SecretTable};
 use super::{Source, file};
 use crate::policy::{
-    Action, Credential, Host, HostPattern, Mode, Origin, Policy, Protocol, Rule, Scheme, Settings,
-    Size,
+    Action, Credential, Host, HostPattern, Mode, Origin, PathPattern, Policy, Rule, Scheme,
+    Settings, Size,
 };
 
 pub fn build(
@@ -32,6 +32,7 @@ pub fn build(
         defaults.methods.as_ref().map(Spanned::span),
         defaults.paths.as_ref().map(Spanned::span),
         defaults.clients.as_ref().map(Spanned::span),
+        defaults.push.as_ref().map(Spanned::span),
         defaults.credential.as_ref().map(Spanned::span),
         defaults.forward_authorization.as_ref().map(Spanned::span),
     ];
@@ -55,8 +56,8 @@ pub fn build(
         let span = table.span();
         written.push((rule(table.into_inner(), index + 1, &base, clients, reader)?, span));
     }
-    // Rules at the end of the file for paths on every host, like that of `--browse`, go after the
-    // rules from flags. Otherwise they would take requests for a host that a flag names.
+    // Rules at the end of the file for paths on every host go after the rules from flags.
+    // Otherwise they would take requests for a host that a flag names.
     let is_catch_all = |rule: &Rule| {
         rule.hosts == [HostPattern::ANY]
             && !rule.paths.is_empty()
@@ -104,11 +105,6 @@ pub fn build(
         )?;
     }
     last.into_iter().try_for_each(|(rule, span)| add(rule, Some(span)))?;
-    // The answers to these POSTs are not checked, so they stay closed if `[policy]` sets `types` or
-    // `require_digest`.
-    if source.browse && !base.needs_whole_file() {
-        add(reads_sent_as_post(&base), None)?;
-    }
     let policy = Policy::new(rules, Rule::new(None, base));
     if let Some((tunnel, shadow)) = policy.shadowed_tunnel() {
         let message = format!(
@@ -158,15 +154,22 @@ fn rule(
         return Err(Problem::at(name, message));
     }
     let hosts: Vec<_> = all(selector(table.hosts.take())?);
+    let push: Vec<_> = table.push.take().map(|refs| all(refs.into_inner())).unwrap_or_default();
+    let mut base = base.clone();
+    if !push.is_empty() && base.action != Action::Fetch {
+        base.action = Action::Browse;
+    }
     Ok(Rule {
         name: Some(table.name.take().map_or(format!("rule {number}"), Spanned::into_inner)),
         hosts: if hosts.is_empty() { vec![HostPattern::ANY] } else { hosts },
         methods: all(selector(table.methods.take())?),
         paths: all(selector(table.paths.take())?),
         clients: selected.into_iter().map(Spanned::into_inner).collect(),
+        push,
         credential: table.credential.take().map(|table| credential(&table, reader)).transpose()?,
         forward_authorization: table.forward_authorization.take().is_some_and(Spanned::into_inner),
-        settings: overlay(base.clone(), table),
+        settings: overlay(base, table),
+        inherited: None,
     })
 }
 
@@ -240,15 +243,6 @@ fn allow_flag(origin: &Origin, base: &Settings) -> Rule {
     Rule { hosts, ..Rule::new(Some(format!("--allow {origin}")), settings) }
 }
 
-fn reads_sent_as_post(base: &Settings) -> Rule {
-    let reads = Protocol::ALL.into_iter().filter(|known| known.is_read());
-    Rule {
-        methods: vec![Method::POST],
-        paths: reads.flat_map(Protocol::patterns).collect(),
-        ..Rule::new(Some("--browse".to_owned()), Settings { action: Action::Api, ..base.clone() })
-    }
-}
-
 fn check(rule: &Rule) -> Result<(), String> {
     let sends_secret = rule.credential.is_some() || rule.forward_authorization;
     if sends_secret && rule.hosts.iter().any(HostPattern::is_any_host) {
@@ -260,6 +254,12 @@ fn check(rule: &Rule) -> Result<(), String> {
     if rule.settings.action == Action::Tunnel && (rule.needs_request() || sends_secret) {
         let message = "a tunnel cannot see requests, so it takes no methods, paths or credential; use action = \"api\"";
         return Err(message.to_owned());
+    }
+    if !rule.push.is_empty() && !matches!(rule.settings.action, Action::Fetch | Action::Browse) {
+        return Err("push has no effect under this action; use action = \"browse\"".to_owned());
+    }
+    if rule.settings.action == Action::Deny && rule.paths.iter().any(PathPattern::is_exact) {
+        return Err("a path with = matches one spelling only, so it cannot deny; drop the =".into());
     }
     Ok(())
 }

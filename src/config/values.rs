@@ -12,7 +12,9 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use super::error::suggest;
 use super::{Auth, Bypass, Deliver, LinkAccess, LogFormat, Outbound};
-use crate::policy::{Action, HostPattern, MediaType, Mode, Origin, PathPattern, Size, Target};
+use crate::policy::{
+    Action, HostPattern, MediaType, Mode, Origin, PathPattern, RefPattern, Size, Target,
+};
 
 /// A value that is read from a string or a number, with an error that shows the right form.
 #[derive(Clone)]
@@ -74,6 +76,8 @@ values! {
     HeaderName, "a header name such as \"Authorization\"", parse_or_show_example;
     PathPattern,
         "a path such as \"/reports/\" or \"/*/reports\", with no query and with * and ** only as whole segments",
+        parse_or_show_example;
+    RefPattern, "a ref's full name such as \"refs/heads/agent/*\", with at most one *",
         parse_or_show_example;
     Action, "an action", |text| choose(text, Self::ALL.map(|action| (action.as_str(), action)));
     Mode, "a mode", |text| choose(text, Self::ALL.map(|mode| (mode.as_str(), mode)));

@@ -21,7 +21,7 @@ use crate::files::store::{FileId, Output};
 use crate::files::{Allowance, Caller, Files};
 use crate::forward::{Exchange, Filter, Rewritten};
 use crate::net::{IdleTimer, Reply, Upload, headers};
-use crate::policy::{Mode, Permit, Target};
+use crate::policy::{Ask, Effect, Mode, Permit, Purpose, Target};
 use crate::refusal::{Code, Refusal};
 
 #[derive(Clone)]
@@ -77,12 +77,11 @@ impl ModelFilter {
         {
             return Ok(());
         }
-        let path = format!("{:.200}", target.path());
-        let remedy =
-            self.permit.rule().api_remedy(&target.origin, std::slice::from_ref(method), &[&path]);
         let message = "this request to the model is in a format that cannot be checked";
         let refusal = Refusal::new(Code::InvalidRequest, message);
-        self.unless_reported(refusal.hint(format!("To pass it unchecked, {remedy}.")))
+        let ask = Ask::new(target, method, self.caller.client(), Purpose::Service);
+        let ask = Ask { effect: Some(&Effect::Write), ..ask };
+        self.unless_reported(self.files.config().policy.advise(refusal, self.permit.rule(), &ask))
     }
 
     fn is_reporting(&self) -> bool {

@@ -12,7 +12,8 @@ use serde::Serialize;
 
 use super::{Audience, Observer, Printable};
 use crate::policy::{
-    Action, Decision, DecisionLog, Digest, MediaType, Origin, Protocol, Rule, Target,
+    Action, Decision, DecisionLog, Digest, Effect, MediaType, Origin, Protocol, Rule, Target,
+    repository,
 };
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
@@ -37,6 +38,7 @@ struct Fields {
     a2a_method: Option<String>,
     task: Option<String>,
     target: Option<Target>,
+    effect: Option<Effect>,
     is_own_route: bool,
     is_skipped: bool,
     is_abandoned: bool,
@@ -117,6 +119,10 @@ impl Audit {
 
     pub fn target(&self, target: &Target) {
         lock(&self.0.fields).target = Some(target.clone());
+    }
+
+    pub fn effect(&self, effect: &Effect) {
+        lock(&self.0.fields).effect = Some(effect.clone());
     }
 
     /// Notes a request to one of fetchgate's own routes.
@@ -258,6 +264,12 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     protocol: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    effect: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repository: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refs: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     a2a_method: Option<&'a str>,
@@ -283,8 +295,12 @@ impl Drop for Entry {
             (Some(Ok(())), None) => ("allowed", None),
             (None, None) => ("cancelled", None),
         };
+        let protocol = fields.target.as_ref().and_then(|url| Protocol::of(&self.method, url));
+        let refs = fields.effect.as_ref().and_then(Effect::refs);
+        let is_service = fields.rule.as_deref().is_none_or(Rule::is_service);
         // A service's paths can be secrets, as webhook URLs are. So can a refused call's.
         let shows_path = match fields.action {
+            _ if refs.is_some() || (protocol.is_some() && !is_service) => true,
             Some(Action::Api | Action::A2a | Action::Model | Action::Tunnel) => false,
             Some(_) => matches!(self.method, Method::GET | Method::HEAD),
             None => fields.is_own_route,
@@ -316,15 +332,14 @@ impl Drop for Entry {
             objections: objections.map(|refusal| refusal.code.as_str()).collect(),
             redirects: fields.redirects.iter().map(Origin::to_string).collect(),
             file_size: fields.file_size.filter(|&size| size != fields.bytes),
-            protocol: fields
-                .target
-                .as_ref()
-                .and_then(|url| Protocol::of(&self.method, url))
-                .map(Protocol::as_str),
+            protocol: protocol.map(Protocol::as_str),
+            effect: fields.effect.as_ref().map(Effect::as_str),
+            repository: refs.and(fields.target.as_ref()).and_then(|url| repository(url.path())),
+            refs,
             peer: fields.peer,
             a2a_method: fields.a2a_method.as_deref(),
             task: fields.task.as_deref(),
-            hint: refusal.map(|refusal| &*refusal.hint),
+            hint: refusal.map(Refusal::logged_hint),
             unread: fields.is_unread.then_some(true),
         };
 
@@ -341,7 +356,8 @@ impl Drop for Entry {
             buffer.push(b'\n');
         });
         if refusal.is_some() && observer.audience == Audience::Wrapper {
-            let kind = (&self.method, fields.target.as_ref().map(|url| &url.origin), line.protocol);
+            let origin = fields.target.as_ref().map(|url| &url.origin);
+            let kind = (&self.method, origin, line.protocol, line.effect, line.repository, refs);
             let last = ended_by
                 .map(|last| (if last.code.is_failure() { "failed" } else { "refused" }, last));
             let mut notices = lock(&observer.refusals);
@@ -371,12 +387,14 @@ impl Line<'_> {
         let sha256 = self.sha256.map(|sha256| sha256.to_string());
         let media_type = self.media_type.map(MediaType::as_str);
         let (peer, sent) = (self.peer.map(|peer| peer.to_string()), format!("{}B", self.sent));
+        let refs = self.refs.map(|refs| refs.join(","));
         let optional = [
             ("sent", Some(&*sent).filter(|_| self.sent > 0)),
             ("client", self.client),
             ("peer", peer.as_deref()),
             ("a2a_method", self.a2a_method),
             ("task", self.task),
+            ("refs", refs.as_deref()),
             ("rule", self.rule),
             ("unread", self.unread.map(|_| "true")),
             ("type", media_type),
@@ -385,7 +403,7 @@ impl Line<'_> {
         text.extend(
             optional.iter().filter_map(|(name, value)| Some(format!(" {name}={}", (*value)?))),
         );
-        text.extend(refusal.map(|refusal| format!(" {refusal}. {}", refusal.hint)));
+        text.extend(refusal.map(|refusal| format!(" {refusal}. {}", refusal.logged_hint())));
         text
     }
 }

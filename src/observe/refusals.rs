@@ -36,7 +36,7 @@ impl RefusalNotices {
         *self.counts.entry((outcome, code)).or_default() += 1;
         self.print_once(
             (outcome, code, kind),
-            format_args!("{outcome} {request}: {refusal}. {}", refusal.hint),
+            format_args!("{outcome} {request}: {refusal}. {}", refusal.logged_hint()),
         );
     }
 
@@ -53,7 +53,7 @@ impl RefusalNotices {
         let code = refusal.code.as_str();
         if self.warned.get(code).is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
             self.warned.insert(code, Instant::now());
-            notice(format_args!("{refusal}. {}", refusal.hint));
+            notice(format_args!("{refusal}. {}", refusal.logged_hint()));
         }
     }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::{Host, Origin, Rule};
+use super::{Host, Opening, Origin, Rule};
 use crate::refusal::{Code, Refusal};
 
 /// Proof that the policy allows a connection to this address. The dialler accepts nothing else.
@@ -163,26 +163,34 @@ fn refuse(rule: &Rule, origin: &Origin, ip: IpAddr, closed: Closed) -> Refusal {
     let host = &origin.host;
     let message = format!("{host} is at an address that may not be reached");
     let refusal = Refusal::new(Code::AddressBlocked, message).address(ip);
-    let open = |networks: &str| rule.remedy(origin, &format!("allow_networks = [{networks}]"));
-    match (closed, host) {
-        (Closed::Never, _) => refusal,
-        (Closed::Denied, _) => refusal.hint("To allow it, take its range out of deny_networks."),
-        (Closed::Unopened(why), Host::Ip(_)) => refusal.hint(format!(
-            "The address is {why}. To allow it, {}.",
-            open(&format!("\"{}\"", IpNet::from(ip)))
-        )),
-        (Closed::Unopened(BENCHMARKING), _) => refusal.hint(
-            "Fake-IP DNS (Clash and similar) answers from 198.18.0.0/15 for every name. \
-             Name real servers under [dns], or add that range to allow_networks.",
-        ),
-        (Closed::Unopened(_), _) if host.is_loopback() => {
-            refusal.hint(format!("To allow it, {}.", open("\"127.0.0.0/8\", \"::1/128\"")))
+    let why = match closed {
+        Closed::Never => return refusal,
+        Closed::Denied => return refusal.hint("To allow it, take its range out of deny_networks."),
+        Closed::Unopened(BENCHMARKING) if matches!(host, Host::Name(_)) => {
+            return refusal.hint(
+                "Fake-IP DNS (Clash and similar) answers from 198.18.0.0/15 for every name. \
+                 Name real servers under [dns], or add that range to allow_networks.",
+            );
         }
-        (Closed::Unopened(_), _) => refusal.hint(format!(
+        Closed::Unopened(why) => why,
+    };
+    let network = IpNet::from(ip);
+    // A local server may listen on either of localhost's addresses.
+    let is_localhost = matches!(host, Host::Name(_)) && host.is_loopback() && ip.is_loopback();
+    let networks = if is_localhost { &LOCALHOST[..] } else { &[network] };
+    let opening = Opening::for_networks(rule, origin, networks);
+    // A new rule would be a service's too, so a peer's file would skip it.
+    let (remedy, refusal) = match rule.name.is_none() && rule.is_service() {
+        true => (rule.remedy(origin, &format!("allow_networks = [\"{network}\"]")), refusal),
+        false => (opening.to_string(), refusal.lifted_by(opening)),
+    };
+    refusal.hint(match host {
+        Host::Name(_) if !host.is_loopback() => format!(
             "The address is not public; the audit log has it. To allow it, {}.",
-            open("\"<address>\"")
-        )),
-    }
+            remedy.replace(&format!("\"{network}\""), "\"<address>\"")
+        ),
+        _ => format!("The address is {why}. To allow it, {remedy}."),
+    })
 }
 
 fn classify_v4(ip: Ipv4Addr) -> Class {
@@ -203,6 +211,8 @@ const fn v6([a, b, c, d, e, f, g, h]: [u16; 8], prefix: u8) -> Ipv6Net {
     Ipv6Net::new_assert(Ipv6Addr::new(a, b, c, d, e, f, g, h), prefix)
 }
 
+const LOCALHOST: [IpNet; 2] =
+    [IpNet::V4(v4([127, 0, 0, 0], 8)), IpNet::V6(v6([0, 0, 0, 0, 0, 0, 0, 1], 128))];
 const NAT64: Ipv6Net = v6([0x64, 0xff9b, 0, 0, 0, 0, 0, 0], 96);
 const METADATA: Class = Class::Never;
 /// RFC 3927 and RFC 4291.

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::{Action, HostPattern, Mode, Origin, Rule, Size, Target, objection, path};
+use super::{
+    Action, Effect, HostPattern, Mode, Opening, Origin, Protocol, Rule, Size, Target, objection,
+    path,
+};
 use crate::refusal::Refusal;
 
 /// The rules in order, indexed by host so that a request's cost does not grow with their number.
@@ -17,6 +20,18 @@ pub struct Policy {
     fallback: Arc<Rule>,
     /// For each pattern, the positions of the rules that have it.
     by_host: HashMap<HostPattern, Vec<usize>>,
+}
+
+/// All that the policy is told of a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask<'a> {
+    pub target: &'a Target,
+    pub method: &'a Method,
+    pub client: Option<&'a str>,
+    pub purpose: Purpose,
+    /// With none, any method but GET and HEAD counts as a write.
+    pub effect: Option<&'a Effect>,
+    pub extra: Option<Extra>,
 }
 
 /// Who chose the URL.
@@ -54,7 +69,9 @@ impl Policy {
                 by_host.entry(pattern.clone()).or_default().push(index);
             }
         }
-        let rules = rules.into_iter().map(Arc::new).collect();
+        let inherited = Some(Arc::new(fallback.settings.clone()));
+        let adopt = |rule| Arc::new(Rule { inherited: inherited.clone(), ..rule });
+        let rules = rules.into_iter().map(adopt).collect();
         Self { rules, fallback: Arc::new(fallback), by_host }
     }
 
@@ -84,6 +101,13 @@ impl Policy {
             || self.by_host.contains_key(&HostPattern { port: None, ..exact })
     }
 
+    /// Whether some rule is for this host in particular, by name or by its domain.
+    pub(super) fn has_rule_for(&self, origin: &Origin) -> bool {
+        let patterns = HostPattern::exactly(origin.host.clone(), origin.port).covering();
+        patterns.iter().any(|pattern| !pattern.is_any_host() && self.by_host.contains_key(pattern))
+    }
+
+    /// For a request of which only the method and URL are known.
     pub fn decide(
         &self,
         target: &Target,
@@ -91,65 +115,79 @@ impl Policy {
         client: Option<&str>,
         purpose: Purpose,
     ) -> Decision {
-        let candidates = self.candidates(&target.origin);
+        self.judge(&Ask::new(target, method, client, purpose))
+    }
+
+    pub fn judge(&self, ask: &Ask) -> Decision {
+        let Ask { target, method, purpose, .. } = *ask;
         // Origins decode paths, so rules match what the origin will see.
         let path: Cow<[u8]> = percent_decode_str(target.path()).into();
-        let eligible = candidates.into_iter().filter(|rule| {
-            (purpose == Purpose::Service || !rule.is_service())
-                && rule.selects_client(client)
-                && rule.selects_method(method)
-        });
-        let mut has_path_mattered = false;
-        let selected = eligible
-            .inspect(|rule| has_path_mattered |= rule.cares_about(&path))
-            .find(|rule| rule.selects_path(&path));
-        let rule = selected.unwrap_or(&self.fallback);
+        let (rule, has_path_mattered) = self.select(ask, &path);
+        let protocol = Protocol::of(method, target);
+        let (action, is_admitted) = rule.action_for(ask, protocol);
 
-        let (is_read, is_own) =
-            (matches!(*method, Method::GET | Method::HEAD), purpose == Purpose::Service);
-        let (action, objection) = match rule.settings.action {
-            Action::Deny => {
-                (Action::Deny, Some(objection::host_denied(rule, target, method, purpose)))
-            }
-            action @ (Action::A2a | Action::Model) if is_own => (action, None),
-            // A request that we can read is relayed; only a CONNECT becomes a tunnel.
-            _ if rule.is_service() && is_own => (Action::Api, None),
-            Action::Browse if is_own && !rule.settings.needs_whole_file() => (Action::Browse, None),
-            _ => (Action::Fetch, None),
-        };
-        let objection = objection.or_else(|| {
-            let is_due = !is_read && !matches!(action, Action::Api | Action::A2a | Action::Model);
-            is_due.then(|| objection::method_not_allowed(rule, target, method, purpose))
+        let is_own = purpose == Purpose::Service;
+        let is_reported = rule.settings.mode == Mode::Report && (is_own || ask.is_download());
+        let objection = (!is_admitted).then(|| match action {
+            Action::Deny => objection::to_host(&target.origin),
+            _ => objection::to_call(action, ask),
         });
-        let shape = || {
-            objection::check_origin(rule, &target.origin, purpose)?;
-            match has_path_mattered && path::is_ambiguous(target.path(), &path) {
-                true => Err(objection::ambiguous_path()),
-                false => Ok(()),
+        let is_read_by_path = protocol.is_some() && !rule.is_service();
+        let advise = |refusal| self.advise(refusal, rule, ask);
+        let verdict = match (objection::to_origin(rule, &target.origin), objection) {
+            _ if (has_path_mattered || is_read_by_path)
+                && path::is_ambiguous(target.path(), &path) =>
+            {
+                Err(objection::to_ambiguous_path())
             }
+            (_, Some(denial)) if action == Action::Deny && !is_reported => Err(advise(denial)),
+            (Some(refusal), _) => Err(advise(refusal)),
+            (None, Some(refusal)) if !is_reported => Err(advise(refusal)),
+            (None, waived) => Ok(waived.map(advise).into_iter().collect()),
         };
-        let may_report = rule.settings.mode == Mode::Report && (is_read || is_own);
-        let (action, verdict) = match objection {
-            None => (action, shape().map(|()| Vec::new())),
-            Some(objection) if may_report => {
-                let action = if is_read { Action::Fetch } else { Action::Api };
-                (action, shape().map(|()| vec![objection]))
-            }
-            Some(objection) if action == Action::Deny => (action, Err(objection)),
-            Some(objection) => (action, shape().and(Err(objection))),
+        let action = match ask.extra {
+            _ if is_admitted || !is_reported => action,
+            _ if ask.is_download() => Action::Fetch,
+            Some(Extra::Body) => Action::Browse,
+            _ => Action::Api,
         };
         Decision { origin: target.origin.clone(), rule: rule.clone(), action, verdict }
+    }
+
+    /// The rule that decides, and whether the path had a part in choosing it.
+    fn select(&self, ask: &Ask, path: &[u8]) -> (&Arc<Rule>, bool) {
+        let raw = ask.target.path();
+        let eligible = self.candidates(&ask.target.origin).into_iter().filter(|rule| {
+            (ask.purpose == Purpose::Service || !rule.is_service())
+                && rule.selects_client(ask.client)
+                && rule.selects_method(ask.method)
+        });
+        let mut has_path_mattered = false;
+        let mut selecting = eligible
+            .inspect(|rule| has_path_mattered |= rule.cares_about(raw, path))
+            .filter(|rule| rule.selects_path(raw, path))
+            .peekable();
+        let first = selecting.peek().copied().unwrap_or(&self.fallback);
+        // Rules with `push` add up, as long as no other rule comes between them.
+        let for_push = ask.effect.filter(|it| matches!(it, Effect::Push(_))).and_then(|push| {
+            selecting.take_while(|rule| !rule.push.is_empty()).find(|rule| rule.admits(None, push))
+        });
+        (for_push.unwrap_or(first), has_path_mattered)
     }
 
     /// The decision for a CONNECT that becomes a tunnel; `None` for one that is intercepted.
     pub fn decide_tunnel(&self, origin: &Origin, client: Option<&str>) -> Option<Decision> {
         let first = self.candidates(origin).into_iter().find(|rule| rule.selects_client(client));
         let rule = first.unwrap_or(&self.fallback);
+        let advise = |refusal: Refusal| {
+            let opening = Opening::for_origin(rule, origin);
+            refusal.hint(format!("To allow it, {opening}.")).lifted_by(opening)
+        };
         (rule.settings.action == Action::Tunnel).then(|| Decision {
             origin: origin.clone(),
             rule: rule.clone(),
             action: Action::Tunnel,
-            verdict: objection::check_origin(rule, origin, Purpose::Service).map(|()| Vec::new()),
+            verdict: objection::to_origin(rule, origin).map(advise).map_or(Ok(Vec::new()), Err),
         })
     }
 
@@ -159,7 +197,7 @@ impl Policy {
         let path: Cow<[u8]> = percent_decode_str(target.path()).into();
         let applies = |rule: &Rule| {
             !rule.hosts.iter().any(HostPattern::is_any_host)
-                || (rule.selects_method(&Method::POST) && rule.selects_path(&path))
+                || (rule.selects_method(&Method::POST) && rule.selects_path(target.path(), &path))
         };
         self.candidates(&target.origin).into_iter().map(|rule| &**rule).find(|rule| {
             let is_service = rule.is_service() && rule.settings.action != Action::A2a;
@@ -177,22 +215,40 @@ impl Policy {
     }
 }
 
-impl Decision {
-    /// The decision for the same request, given that it comes with `extra`.
-    pub fn with(self, extra: Extra, purpose: Purpose) -> Self {
-        let needed = match (self.action, extra) {
-            (Action::Fetch, Extra::Body) => Action::Browse,
-            (Action::Fetch | Action::Browse | Action::Model, Extra::WebSocket) => Action::Api,
-            _ => return self,
-        };
-        let objection = match self.action {
-            Action::Model => objection::unread_websocket(&self.rule, &self.origin),
-            _ => objection::not_a_download(&self.rule, &self.origin, extra, purpose),
-        };
-        if self.rule.settings.mode == Mode::Report && purpose == Purpose::Service {
-            let verdict = self.verdict.map(|waived| [waived, vec![objection]].concat());
-            return Self { action: needed, verdict, ..self };
+impl<'a> Ask<'a> {
+    pub fn new(
+        target: &'a Target,
+        method: &'a Method,
+        client: Option<&'a str>,
+        purpose: Purpose,
+    ) -> Self {
+        Self { target, method, client, purpose, effect: None, extra: None }
+    }
+
+    pub(super) fn is_download(&self) -> bool {
+        matches!(*self.method, Method::GET | Method::HEAD) && self.extra.is_none()
+    }
+}
+
+impl Rule {
+    /// What this rule does with a request, and whether that action takes it.
+    fn action_for(&self, ask: &Ask, protocol: Option<Protocol>) -> (Action, bool) {
+        let is_get = matches!(*ask.method, Method::GET | Method::HEAD);
+        let is_websocket = ask.extra == Some(Extra::WebSocket);
+        match self.settings.action {
+            Action::Deny => (Action::Deny, false),
+            _ if ask.purpose == Purpose::PeerFile => (Action::Fetch, ask.is_download()),
+            Action::A2a => (Action::A2a, true),
+            Action::Model => (Action::Model, !is_websocket),
+            // A request that we can read is relayed; only a CONNECT becomes a tunnel.
+            Action::Api | Action::Tunnel => (Action::Api, true),
+            _ if ask.effect.is_some_and(|effect| self.admits(protocol, effect)) => {
+                (Action::Browse, !is_websocket)
+            }
+            Action::Browse if !self.settings.needs_whole_file() => {
+                (Action::Browse, is_get && !is_websocket)
+            }
+            Action::Browse | Action::Fetch => (Action::Fetch, ask.is_download()),
         }
-        Self { verdict: self.verdict.and(Err(objection)), ..self }
     }
 }

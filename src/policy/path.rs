@@ -1,11 +1,16 @@
 //! The patterns in a rule's `paths`, and the paths that no pattern can be trusted on.
 
+use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PathPattern(Vec<Segment>);
+pub struct PathPattern {
+    written: String,
+    /// Empty for `=PATH`, which matches only a path that is sent with those very bytes.
+    segments: Vec<Segment>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Segment {
@@ -18,8 +23,19 @@ enum Segment {
 }
 
 impl PathPattern {
-    /// `path` is already decoded.
-    pub fn matches(&self, path: &[u8]) -> bool {
+    pub(super) fn exactly(raw: &str) -> Self {
+        Self { written: format!("={raw}"), segments: Vec::new() }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// For a path as it was sent, and decoded.
+    pub fn matches(&self, raw: &str, path: &[u8]) -> bool {
+        if let Some(exact) = self.written.strip_prefix('=') {
+            return exact == raw;
+        }
         let segments = path.strip_suffix(b"/").unwrap_or(path).split(|&byte| byte == b'/').skip(1);
         self.matches_all(segments, |own, segment| match own {
             Segment::Literal(own) => own.as_bytes() == segment,
@@ -30,12 +46,15 @@ impl PathPattern {
     /// For a path as it was sent. False for one that its server might read as another.
     pub fn surely_matches(&self, raw: &str) -> bool {
         let decoded: Vec<u8> = percent_decode_str(raw).collect();
-        self.matches(&decoded) && !is_ambiguous(raw, &decoded)
+        self.matches(raw, &decoded) && (self.is_exact() || !is_ambiguous(raw, &decoded))
     }
 
     /// Whether this matches every path that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
-        self.matches_all(other.0.iter(), |own, other| {
+        if let Some(exact) = other.written.strip_prefix('=') {
+            return self.surely_matches(exact);
+        }
+        self.matches_all(other.segments.iter(), |own, other| {
             own == other || (*own == Segment::One && *other != Segment::Any)
         })
     }
@@ -43,7 +62,7 @@ impl PathPattern {
     /// The segments before the first wildcard. A pattern covers another only if the other's begin
     /// with these.
     pub(super) fn literal_start(&self) -> Vec<&str> {
-        let literals = self.0.iter().map_while(|segment| match segment {
+        let literals = self.segments.iter().map_while(|segment| match segment {
             Segment::Literal(text) => Some(text.as_str()),
             _ => None,
         });
@@ -53,7 +72,7 @@ impl PathPattern {
     /// Whether it might match `path` once an origin has tidied that up, which only ever drops pieces.
     pub fn might_match(&self, path: &[u8]) -> bool {
         let mut pieces = path.split(|byte| b"/\\;\0".contains(byte));
-        self.0.iter().all(|segment| match segment {
+        self.segments.iter().all(|segment| match segment {
             Segment::Literal(text) => pieces.any(|piece| piece == text.as_bytes()),
             _ => true,
         })
@@ -61,7 +80,7 @@ impl PathPattern {
 
     /// Whether every path that it matches is refused as ambiguous.
     pub fn is_ambiguous(&self) -> bool {
-        self.0.iter().any(|segment| match segment {
+        self.segments.iter().any(|segment| match segment {
             Segment::Literal(text) => text.is_empty() || is_misleading(text.as_bytes()),
             _ => false,
         })
@@ -73,7 +92,7 @@ impl PathPattern {
         mut items: impl Iterator<Item = T> + Clone,
         is_met: impl Fn(&Segment, T) -> bool,
     ) -> bool {
-        let (mut pattern, mut latest_any) = (&self.0[..], None);
+        let (mut pattern, mut latest_any) = (&self.segments[..], None);
         loop {
             match pattern {
                 [Segment::Any] => return true,
@@ -106,6 +125,11 @@ impl FromStr for PathPattern {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
+        if let Some(raw) = text.strip_prefix('=') {
+            let can_be_sent = |byte: u8| byte.is_ascii_graphic() && !b"?#".contains(&byte);
+            let is_path = raw.starts_with('/') && raw.bytes().all(can_be_sent);
+            return is_path.then(|| Self::exactly(raw)).ok_or(());
+        }
         let mut segments = Vec::new();
         for written in text.strip_prefix('/').ok_or(())?.split('/') {
             match written {
@@ -122,7 +146,13 @@ impl FromStr for PathPattern {
         if !segments.contains(&Segment::Any) {
             segments.push(Segment::Any);
         }
-        Ok(Self(segments))
+        Ok(Self { written: text.to_owned(), segments })
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
     }
 }
 

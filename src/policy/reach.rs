@@ -49,8 +49,7 @@ impl Policy {
         if allowing.is_empty() {
             let (root, purpose) = (origin.clone().root(), Purpose::Service);
             let decision = self.decide(&root, &Method::GET, client, purpose);
-            let denied = || objection::host_denied(&decision.rule, &root, &Method::GET, purpose);
-            return Err(decision.verdict.clone().err().unwrap_or_else(denied));
+            return Err(decision.verdict.err().unwrap_or_else(|| objection::to_host(origin)));
         }
         Ok(allowing)
     }

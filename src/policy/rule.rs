@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 
-use super::{HostPattern, Origin, PathPattern, Size, TypeSet};
+use super::{Effect, HostPattern, Origin, PathPattern, Protocol, RefPattern, Size, TypeSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -17,9 +17,13 @@ pub struct Rule {
     pub methods: Vec<Method>,
     pub paths: Vec<PathPattern>,
     pub clients: Vec<String>,
+    /// The refs that a git push may create or move.
+    pub push: Vec<RefPattern>,
     pub credential: Option<Credential>,
     pub forward_authorization: bool,
     pub settings: Settings,
+    /// Those of `[policy]`, once this rule is part of a policy.
+    pub inherited: Option<Arc<Settings>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,9 +80,27 @@ impl Rule {
             methods: Vec::new(),
             paths: Vec::new(),
             clients: Vec::new(),
+            push: Vec::new(),
             credential: None,
             forward_authorization: false,
             settings,
+            inherited: None,
+        }
+    }
+
+    /// A block list can have a million hosts.
+    pub(super) fn without_hosts(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            hosts: Vec::new(),
+            methods: self.methods.clone(),
+            paths: self.paths.clone(),
+            clients: self.clients.clone(),
+            push: self.push.clone(),
+            credential: self.credential.clone(),
+            forward_authorization: self.forward_authorization,
+            settings: self.settings.clone(),
+            inherited: self.inherited.clone(),
         }
     }
 
@@ -92,7 +114,7 @@ impl Rule {
         !self.methods.is_empty() || !self.paths.is_empty()
     }
 
-    pub(super) fn is_service(&self) -> bool {
+    pub fn is_service(&self) -> bool {
         matches!(self.settings.action, Action::Api | Action::A2a | Action::Model | Action::Tunnel)
     }
 
@@ -104,19 +126,36 @@ impl Rule {
         self.methods.is_empty() || self.methods.contains(method)
     }
 
-    /// `path` is already decoded.
-    pub(super) fn selects_path(&self, path: &[u8]) -> bool {
-        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(path))
+    pub(super) fn selects_path(&self, raw: &str, decoded: &[u8]) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(raw, decoded))
+    }
+
+    pub(super) fn surely_selects(&self, raw: &str) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.surely_matches(raw))
+    }
+
+    /// Whether a `fetch` or `browse` rule admits a request that is no GET or HEAD.
+    pub(super) fn admits(&self, protocol: Option<Protocol>, effect: &Effect) -> bool {
+        let Settings { action, .. } = self.settings;
+        let is_listed = |name: &String| self.push.iter().any(|pattern| pattern.matches(name));
+        match effect {
+            Effect::Read if protocol == Some(Protocol::LfsLocks) && !self.push.is_empty() => true,
+            // Nothing would check the answer's type or digest.
+            Effect::Read => action == Action::Browse && !self.settings.needs_whole_file(),
+            Effect::Push(refs) => !self.push.is_empty() && refs.iter().all(is_listed),
+            Effect::Upload => true,
+            Effect::UnfitPush(..) | Effect::Write | Effect::Unknown(_) => false,
+        }
     }
 
     /// Whether an ambiguous `path` could get round this rule, or into it. A rule for every host
     /// counts only if one of its patterns might match. Otherwise it would forbid encoded slashes on
     /// every host.
-    pub(super) fn cares_about(&self, path: &[u8]) -> bool {
+    pub(super) fn cares_about(&self, raw: &str, path: &[u8]) -> bool {
         let names_hosts = self.hosts != [HostPattern::ANY];
-        self.paths
-            .iter()
-            .any(|pattern| names_hosts || pattern.matches(path) || pattern.might_match(path))
+        let mut patterns = self.paths.iter().filter(|pattern| !pattern.is_exact());
+        patterns
+            .any(|pattern| names_hosts || pattern.matches(raw, path) || pattern.might_match(path))
     }
 
     /// Whether `--allow` made it.

@@ -7,6 +7,7 @@ mod expectations;
 mod expiry;
 mod hosts;
 mod media;
+mod openings;
 mod paths;
 mod targets;
 

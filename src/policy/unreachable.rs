@@ -77,6 +77,8 @@ impl Policy {
 fn hides(earlier: &Rule, later: &Rule) -> bool {
     // A peer's URL skips a service's rule.
     (later.is_service() || !earlier.is_service())
+        // A push goes on from one rule with `push` to the next.
+        && (earlier.push.is_empty() || later.push.is_empty())
         && covers(&earlier.methods, &later.methods, PartialEq::eq)
         && covers(&earlier.clients, &later.clients, PartialEq::eq)
         && covers(&earlier.paths, &later.paths, PathPattern::covers)

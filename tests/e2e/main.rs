@@ -11,6 +11,7 @@ mod bounds;
 mod cli;
 mod daemon;
 mod fetch;
+mod forge;
 mod forwarding;
 mod mcp;
 mod model;

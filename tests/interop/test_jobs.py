@@ -30,7 +30,7 @@ EQUAL = [
 # The refusals that a job meets, one for each hint that is followed.
 HINTED = {
     "git-clone": ["method_not_allowed"],
-    "git-clone-renamed": ["redirect_refused", "method_not_allowed"],
+    "git-clone-renamed": ["redirect_refused"],
     "hub": ["redirect_refused"],
     "hub-resume": ["redirect_refused", "upstream_protocol"],
     "login": ["redirect_refused", "redirect_refused"],

@@ -73,7 +73,7 @@ def test_the_isolated_agent_does_the_same_and_is_logged(read):
     page.follow("--isolate")
     assert (page.folder / "work/data").read_bytes() == CONTENT
     lines = map(json.loads, (page.folder / "audit.jsonl").read_text().splitlines())
-    assert {line["action"] for line in lines} == {"model", "browse", "api"}
+    assert {line["action"] for line in lines} == {"model", "browse"}
 
 
 def test_the_readmes_first_command_reaches_the_model_and_can_only_download_elsewhere(read, stage):

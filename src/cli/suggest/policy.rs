@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 
+use http::Method;
 use ipnet::IpNet;
 
 use super::traffic::{Downloads, Needs, Traffic};
-use crate::policy::{Origin, Rule, Settings, Size, Topology};
+use crate::policy::{
+    Action, Ask, Effect, Opening, Origin, Purpose, Rule, Settings, Size, Target, Topology,
+};
 
 pub fn write(traffic: &Traffic) -> String {
     let origins = traffic.origins.values().map(|(origin, _)| origin);
@@ -46,8 +49,12 @@ fn rules_for(origin: &Origin, needs: &Needs, names_port: bool) -> String {
         text += "# A program broke off TLS with fetchgate. If it pins certificates, use action = \"tunnel\".\n";
     }
 
-    let api = |methods: Vec<&str>| format!("methods = {methods:?}\naction = \"api\"\n");
-    let mut bodies = Vec::new();
+    if needs.unfit > 0 {
+        text += "# No rule for its git, LFS or GraphQL requests that deleted a ref, or that are not known\n\
+                 # well enough from the log. Only action = \"api\" admits those, with every other write.\n";
+    }
+
+    let (mut writes, mut bodies) = (Vec::new(), Vec::new());
     if needs.tunnel {
         // A tunnel covers every method, and is not valid after a rule with `methods` for the same
         // host.
@@ -57,23 +64,37 @@ fn rules_for(origin: &Origin, needs: &Needs, names_port: bool) -> String {
     } else if needs.is_peer {
         bodies.push("action = \"a2a\"\n".to_owned());
     } else {
+        writes = known_writes(origin, needs);
         if !needs.methods.is_empty() {
-            bodies.push(api(needs.methods.iter().map(String::as_str).collect()));
-        }
-        if !needs.protocols.is_empty() && !needs.methods.contains("POST") {
-            let names: Vec<_> = needs.protocols.iter().map(|known| known.as_str()).collect();
-            let paths: Vec<_> = needs.protocols.iter().flat_map(|known| known.paths()).collect();
+            let methods = Vec::from_iter(&needs.methods);
             bodies.push(format!(
-                "paths = {paths:?}  # {}\n{}",
-                names.join(", "),
-                api(vec!["POST"])
+                "methods = {methods:?}\naction = \"api\"  # on every path: add paths, which are not logged\n"
             ));
         }
     }
     bodies.extend(needs.downloads.as_ref().map(downloads));
-    let rules =
-        bodies.iter().map(|body| format!("[[rule]]\nhosts = [\"{pattern}\"]\n{body}{closed}"));
-    text + &rules.collect::<Vec<_>>().join("\n")
+    let bodies = bodies.iter().map(|body| format!("hosts = [\"{pattern}\"]\n{body}"));
+    let tables = writes.iter().map(Opening::to_toml).chain(bodies);
+    text + &tables.map(|keys| format!("[[rule]]\n{keys}{closed}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The rules that the hints for these requests would give under the suggested `[policy]`.
+fn known_writes(origin: &Origin, needs: &Needs) -> Vec<Opening> {
+    // With this, no opening sets `allow_http`. That is left to the operator.
+    let settings = Settings { action: Action::Deny, allow_http: true, ..Settings::default() };
+    let closed = Rule::new(None, settings);
+    let pushes =
+        needs.pushes.iter().map(|(at, refs)| (at, Effect::Push(Vec::from_iter(refs.clone()))));
+    let writes = pushes.chain(needs.mutations.iter().map(|at| (at, Effect::Write)));
+    let opening = |(path, effect): (&String, Effect)| {
+        let target = Target::parse(&format!("{origin}{path}")).ok()?;
+        let ask = Ask::new(&target, &Method::POST, None, Purpose::Service);
+        Opening::for_request(&closed, &Ask { effect: Some(&effect), ..ask })
+    };
+    let mut openings: Vec<_> = writes.filter_map(opening).collect();
+    // An LFS offer and its push need the same rule.
+    openings.dedup();
+    openings
 }
 
 fn downloads(needs: &Downloads) -> String {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use http::Method;
 use serde::Deserialize;
 
-use crate::policy::{Origin, Protocol, Scheme, Target};
+use crate::policy::{Origin, Scheme, Target, can_be_named};
 
 #[derive(Default)]
 pub struct Traffic {
@@ -26,9 +27,14 @@ pub struct Needs {
     /// A client broke off TLS with fetchgate.
     pub was_distrusted: bool,
     pub downloads: Option<Downloads>,
-    /// The methods of calls that no protocol is known for.
+    /// The refs that were pushed, by the request's path.
+    pub pushes: BTreeMap<String, BTreeSet<String>>,
+    /// The paths of GraphQL mutations.
+    pub mutations: BTreeSet<String>,
+    /// The methods of calls whose paths are not logged.
     pub methods: BTreeSet<String>,
-    pub protocols: BTreeSet<Protocol>,
+    /// POSTs that only a rule for other writes would admit.
+    pub unfit: u64,
 }
 
 #[derive(Default)]
@@ -52,6 +58,8 @@ pub struct Line {
     bytes: u64,
     file_size: Option<u64>,
     protocol: Option<String>,
+    effect: Option<String>,
+    refs: Option<Vec<String>>,
     objections: Vec<String>,
     redirects: Vec<String>,
 }
@@ -73,21 +81,27 @@ impl Traffic {
         let is_notification =
             line.action.as_deref() == Some("fetch") && !line.has("method_not_allowed");
         let is_read = matches!(&*line.method, "GET" | "HEAD") || is_notification;
-        let protocol = Protocol::ALL
-            .into_iter()
-            .find(|known| line.protocol.as_deref() == Some(known.as_str()));
-        match (line.action.as_deref(), protocol) {
-            (None, _) => needs.was_distrusted = true,
-            (Some("a2a"), _) => needs.is_peer = true,
-            (Some("model"), _) => needs.is_model = true,
-            (Some("tunnel"), _) => needs.tunnel = true,
-            (Some(action), _) if is_read && action != "api" => {
+        let path = line.url.as_ref().and_then(|url| Target::parse(url).ok());
+        let path = path.map(|url| url.path().to_owned()).filter(|path| path != "/");
+        match (line.action.as_deref(), line.effect.as_deref(), path) {
+            (None, ..) => needs.was_distrusted = true,
+            (Some("a2a"), ..) => needs.is_peer = true,
+            (Some("model"), ..) => needs.is_model = true,
+            (Some("tunnel"), ..) => needs.tunnel = true,
+            // An LFS object may go to any host that is open for reading.
+            (_, Some("read" | "upload"), _) => needs.download(&line, 0),
+            (_, Some("push"), Some(path)) => {
+                needs.pushes.entry(path).or_default().extend(line.refs.into_iter().flatten());
+            }
+            (_, Some("write"), Some(path)) if line.refs.is_none() => {
+                needs.mutations.insert(path);
+            }
+            _ if line.protocol.is_some() => needs.unfit += 1,
+            (Some(action), ..) if is_read && action != "api" => {
                 needs.download(&line, line.redirects.len())
             }
-            (_, Some(protocol)) => _ = needs.protocols.insert(protocol),
-            // The policy file takes no other spelling of a method.
-            _ if line.method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-') => {
-                needs.methods.extend(Some(line.method).filter(|method| !method.is_empty()));
+            _ if line.method.parse().is_ok_and(|method: Method| can_be_named(&method)) => {
+                needs.methods.insert(line.method);
             }
             _ => {}
         }
@@ -122,9 +136,10 @@ impl Line {
 
     fn why_browse(&self) -> Option<&'static str> {
         let reasons = [
+            (self.effect.as_deref() == Some("read"), "a program reads by POST"),
             (self.has("redirect_refused"), "a program may need to see its redirects"),
             (self.has("encoding_refused"), "a program needs its files undecoded"),
-            (self.has("method_not_allowed"), "a GET carried a body"),
+            (self.has("method_not_allowed") && self.effect.is_none(), "a GET carried a body"),
             (self.action.as_deref() == Some("browse"), "as it was when this was logged"),
             // In report mode an earlier objection takes the place of `upstream_status`.
             (

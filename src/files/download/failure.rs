@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::redirect::Chain;
 use super::{FetchRequest, headers};
 use crate::net::OriginBody;
-use crate::policy::{Origin, Rule, explain_failure};
+use crate::policy::{Opening, Origin, Rule, explain_failure};
 use crate::refusal::{Code, Refusal};
 
 /// For an origin's 4xx or 5xx. `rule` is that of the hop that gave it.
@@ -71,8 +71,13 @@ pub(super) fn encoded(origin: &Origin, chain: Chain) -> Refusal {
         "{} sent the file with a Content-Encoding, and this request is for its bytes as stored",
         origin.host
     );
-    let remedy = chain.checks.rule.passthrough_remedy(chain.first.origin());
-    Refusal::new(Code::EncodingRefused, message).hint(format!("To pass them undecoded, {remedy}."))
+    let (rule, first) = (&chain.checks.rule, chain.first.origin());
+    let hint = format!("To pass them undecoded, {}.", rule.passthrough_remedy(first));
+    let refusal = Refusal::new(Code::EncodingRefused, message).hint(hint);
+    match rule.settings.needs_whole_file() {
+        true => refusal,
+        false => refusal.lifted_by(Opening::for_browsing(rule, first)),
+    }
 }
 
 const ERROR_PAGE: usize = 4096;

@@ -11,7 +11,7 @@ use super::{FetchRequest, Fetcher, failure, headers};
 use crate::files::Checks;
 use crate::net::{OriginBody, Outgoing};
 use crate::observe::Audit;
-use crate::policy::{Permit, Purpose, Scheme, Target};
+use crate::policy::{Opening, Permit, Purpose, Scheme, Target};
 use crate::refusal::{Code, Refusal};
 
 /// What stays the same from hop to hop.
@@ -138,14 +138,16 @@ fn next_hop(
         to => to.authority().to_string(),
     });
     let setting = format!("max_redirects = {}", (allowed + 3).min(255));
-    let refusal = refusal.hint(match chain.checks.browse_remedy().filter(|_| allowed == 0) {
+    let refusal = match chain.checks.browse_remedy().filter(|_| allowed == 0) {
         // A program that is not told of a redirect resolves relative URLs against the wrong one.
-        Some(remedy) => format!(
-            "To let the program follow it, {remedy}. For a plain file, {setting} will do, \
+        Some(remedy) => refusal
+            .hint(format!(
+                "To let the program follow it, {remedy}. For a plain file, {setting} will do, \
              but the program then does not learn where the file came from."
-        ),
-        None => format!("To follow it, {}.", chain.checks.remedy(&setting)),
-    });
+            ))
+            .lifted_by(Opening::for_browsing(&chain.checks.rule, chain.first.origin())),
+        None => refusal.hint(format!("To follow it, {}.", chain.checks.remedy(&setting))),
+    };
     if hops > MAX_REPORTED_REDIRECTS {
         return Err(refusal);
     }

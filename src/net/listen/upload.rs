@@ -1,10 +1,12 @@
 //! A request's body.
 
+use std::borrow::BorrowMut;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use http::header::EXPECT;
 use http::{Request, Version};
@@ -60,14 +62,33 @@ impl Upload {
 
     /// The bytes, under the same time limits as a download's.
     pub fn into_blocks(self, settings: &Settings) -> Blocks {
+        Self::read(self, settings)
+    }
+
+    /// The same, for a reader that may stop early and [put back](Self::put_back) what it has read.
+    pub fn blocks(&mut self, settings: &Settings) -> BoxStream<'_, Result<Bytes, Refusal>> {
+        Self::read(self, settings)
+    }
+
+    /// Makes `bytes` the start of the body, in place of any that were put back before.
+    pub fn put_back(&mut self, bytes: Bytes) {
+        self.first = (!bytes.is_empty()).then(|| Ok(Frame::data(bytes)));
+    }
+
+    fn read<'a>(
+        upload: impl BorrowMut<Self> + Send + 'a,
+        settings: &Settings,
+    ) -> BoxStream<'a, Result<Bytes, Refusal>> {
         let (silence, deadline) = (settings.read_timeout, Instant::now() + settings.timeout);
         let late = format!(
             "the request's body paused for {} or took over {}",
             HumanDuration(silence),
             HumanDuration(settings.timeout)
         );
-        stream::try_unfold((self, late), move |(mut upload, late)| async move {
-            let frame = timeout_at(deadline.min(Instant::now() + silence), upload.frame()).await;
+        stream::try_unfold((upload, late), move |(mut upload, late)| async move {
+            let frame =
+                timeout_at(deadline.min(Instant::now() + silence), upload.borrow_mut().frame())
+                    .await;
             let frame = frame.map_err(|_| {
                 Refusal::new(Code::Timeout, &late)
                     .hint("Send it faster, or raise read_timeout and timeout under [policy].")
@@ -112,11 +133,15 @@ impl Body for Upload {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.body {
-            _ if self.is_end_stream() => SizeHint::with_exact(0),
-            Some((body, _)) if self.first.is_none() => body.size_hint(),
-            _ => SizeHint::default(),
-        }
+        let ahead = match &self.first {
+            Some(Ok(frame)) => frame.data_ref().map(|block| block.len() as u64),
+            Some(Err(_)) => None,
+            None => Some(0),
+        };
+        let rest = self.body.as_ref().filter(|(body, _)| !body.is_end_stream());
+        let rest = rest.map_or(Some(0), |(body, _)| body.size_hint().exact());
+        let length = ahead.zip(rest).map(|(ahead, rest)| ahead + rest);
+        length.map_or_else(SizeHint::default, SizeHint::with_exact)
     }
 }
 

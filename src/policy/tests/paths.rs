@@ -4,7 +4,7 @@ use super::{policy, seeded};
 use crate::policy::PathPattern;
 
 fn matches(pattern: &str, path: &str) -> bool {
-    pattern.parse::<PathPattern>().unwrap().matches(path.as_bytes())
+    pattern.parse::<PathPattern>().unwrap().matches(path, path.as_bytes())
 }
 
 #[test]
@@ -18,11 +18,12 @@ fn a_pattern_is_a_prefix_unless_it_holds_two_stars() {
         ("/**/c/**", &["/c", "/a/c/d"], &["/a/d"]),
         ("/a/**/b/*/c", &["/a/b/x/c", "/a/b/b/x/c"], &["/a/b/c"]),
         ("/%2A/a%20b", &["/*/a b"], &["/x/a b"]),
+        ("=/a/*", &["/a/*"], &["/a/b", "/a/*/", "/a/*/c", "/a/%2A", "/a"]),
     ] {
         matched.iter().for_each(|path| assert!(matches(pattern, path), "{pattern} {path}"));
         unmatched.iter().for_each(|path| assert!(!matches(pattern, path), "{pattern} {path}"));
     }
-    for malformed in ["a", "/a*", "/***", "/*.pdf", "/a?b", "/%ff"] {
+    for malformed in ["a", "/a*", "/***", "/*.pdf", "/a?b", "/%ff", "=a", "=/a?b", "=/a b"] {
         assert!(malformed.parse::<PathPattern>().is_err(), "{malformed}");
     }
 }

@@ -60,11 +60,9 @@ async fn one_run_in_report_mode_gives_a_policy_that_allows_that_traffic_and_no_o
         assert_eq!(gate.send(request.clone()).await.code(), None, "{request:?} under {policy}");
     }
     gate.submit("/v1/fetch", json!({"url": front.url("/")})).await.assert_ok(pdf(100));
-    for unseen in
-        [Request::get(cdn.url_as("unseen.test", "/")), post("git.test", "/a.git/git-receive-pack")]
-    {
-        gate.send(unseen).await.assert_refused(403, "host_denied");
-    }
+    gate.get(cdn.url_as("unseen.test", "/")).await.assert_refused(403, "host_denied");
+    let push = post("git.test", "/a.git/git-receive-pack");
+    gate.send(push).await.assert_refused(403, "method_not_allowed");
 }
 
 #[tokio::test]

@@ -56,7 +56,7 @@ async fn a_format_that_is_not_known_is_audited_as_unread_or_under_a_closed_polic
     let packed = closed.request(CHAT, "xz").header("Content-Encoding", "xz");
     assert_eq!(closed.gate.send(packed).await.code(), Some("invalid_request"));
     let hint = closed.refused("/v1/interactions", "{}", "invalid_request").await;
-    assert!(hint.contains(r#"paths = ["/v1/interactions"]"#), "{hint}");
+    assert!(hint.contains(r#"paths = ["=/v1/interactions"]"#), "{hint}");
     closed.send("/v1/embeddings", "{}").await.assert_ok("answer");
     closed.gate.get(closed.provider.url_as("model.test", "/v1/models")).await.assert_ok("answer");
 }
@@ -64,7 +64,9 @@ async fn a_format_that_is_not_known_is_audited_as_unread_or_under_a_closed_polic
 #[tokio::test]
 async fn the_hint_for_a_local_provider_keeps_what_its_flag_opened() {
     let local = "http://127.0.0.1:1";
-    let model = Model::with_flags(&[], CLOSED, &["--allow", local, "--model", "127.0.0.1:1"]).await;
+    let policy = format!("policy.allow_networks = []\n{CLOSED}");
+    let model =
+        Model::with_flags(&[], &policy, &["--allow", local, "--model", "127.0.0.1:1"]).await;
     let hint = model.gate.send(Request::post(format!("{local}/v1/batches"), "{}")).await.text();
     assert!(hint.contains("allow_networks") && hint.contains("allow_http = true"), "{hint}");
 }

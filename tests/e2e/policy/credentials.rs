@@ -119,12 +119,13 @@ async fn neither_a_credential_nor_a_services_path_reaches_a_log_or_a_refusal() {
         api.send(Request::post(&hook, "")).await.assert_ok("done");
         let refusals = [
             api.send(Request::new("PUT", &hook)).await,
-            fetch.send(Request::post(&hook, "")).await,
             fetch.get(origin.url_as("service.test", "/file?s3cr3t-query")).await,
         ];
         for refusal in refusals {
             assert!(refusal.code().is_some() && !refusal.text().contains("s3cr3t"), "{refusal:?}");
         }
+        // Only the hint has the path, for the rule that would admit it.
+        assert!(!fetch.send(Request::post(&hook, "")).await.message().contains("s3cr3t"));
         for gate in [&mut api, &mut fetch] {
             gate.stop(Signal::SIGTERM).await;
             assert!(gate.audit.count() == 2 && !gate.logs().contains("s3cr3t"), "{}", gate.logs());

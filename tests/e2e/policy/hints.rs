@@ -31,7 +31,7 @@ fn follow(hint: &str, policy: &str) -> String {
     if let Some(rule) = after("[[rule]] with ") {
         let (rule, at) = match rule.split_once(" above the rule ") {
             Some((rule, name)) => (rule, named(rules, name)),
-            None => (rule, if hint.contains("put first") { 0 } else { rules.len() }),
+            None => (rule, rules.len()),
         };
         rules.insert(at, keys(rule).into());
     } else if let Some((host, name)) =
@@ -163,9 +163,10 @@ async fn a_call_that_is_refused_gets_a_rule_for_that_call_alone() {
         (opened_by_a_rule, "method_not_allowed"),
     ] {
         assert_hint_works(&gate, policy, post("/a.git/git-upload-pack"), code).await;
-        gate.send(post("/a.git/git-receive-pack")).await.assert_refused(403, code);
+        gate.send(post("/a.git/git-receive-pack")).await.assert_refused(403, "method_not_allowed");
         assert_hint_works(&gate, policy, post("/tasks"), code).await;
         gate.send(Request::new("DELETE", origin.url("/tasks"))).await.assert_refused(403, code);
+        gate.send(post("/tasks/1")).await.assert_refused(403, code);
     }
 }
 

@@ -32,8 +32,7 @@ def follow(refusal: Refusal, policy: Policy) -> Policy:
     rules = policy.setdefault("rule", [])
     keys = tomllib.loads("\n".join(re.findall(SETTING, edit["settings"])))
     if edit["verb"] != "set":
-        end = 0 if edit["verb"] == "put first" else len(rules)
-        rules.insert(_position(edit["rule"], rules) if edit["rule"] else end, keys)
+        rules.insert(_position(edit["rule"], rules) if edit["rule"] else len(rules), keys)
     elif edit["rule"]:
         rules[_position(edit["rule"], rules)] |= keys
     else:
@@ -47,7 +46,7 @@ def _position(name: str, rules: list[Policy]) -> int:
 
 SETTING = r'\w+ = (?:\[(?:"[^"]*"|[^]"])*\]|"[^"]*"|\w+)'
 EDIT = re.compile(
-    r"\b(?P<verb>add|put first|set) (?:a \[\[rule\]\] with )?"
+    r"\b(?P<verb>add|set) (?:a \[\[rule\]\] with )?"
     rf"(?P<settings>{SETTING}(?:(?:, | and ){SETTING})*)"
     r'(?: under \[policy\]| (?:in|above) the rule "(?P<rule>[^"]+)")?'
     r"(?:, or |\.(?: |$))"
