@@ -11,6 +11,7 @@ from harness.hints import follow, refusals
 from servers.forge import HOST, Forge
 
 MODEL = random.Random("model").randbytes(100_000)
+POST_BUFFER = 1 << 20
 AGENT = [{"hosts": [HOST], "paths": ["/team/project.git"], "push": ["refs/heads/agent/*"]}]
 
 
@@ -38,6 +39,9 @@ class Desk:
 
     def commit(self, name, content):
         (self.folder / "project" / name).write_bytes(content)
+        if len(content) > POST_BUFFER:
+            # Over HTTP/2, git with libcurl 7.88 now and then hangs at the end of a streamed body.
+            self.shell("git config --global http.version HTTP/1.1")
         self.shell(f"cd project; git add {name}; git commit --message={name}")
 
     def push(self, words):
