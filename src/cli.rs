@@ -1,5 +1,7 @@
 //! The command line. Each subcommand has a file of its own.
 
+mod allow;
+mod audit_lines;
 mod check;
 mod child;
 mod control;
@@ -9,6 +11,7 @@ mod failure;
 mod get;
 mod guard;
 mod isolation_flags;
+mod log;
 mod mcp;
 mod put;
 pub mod redact;
@@ -83,6 +86,8 @@ Exit status: 0 done, 1 failed, 2 usage or config error, 3 refused by a check.";
 enum Command {
     Serve(serve::Serve),
     Run(run::Run),
+    Allow(allow::Allow),
+    Log(log::Log),
     Env(env::Env),
     Get(get::Get),
     Put(put::Put),
@@ -99,7 +104,7 @@ enum Command {
     /// Validate the policy file, and warn of rules that can never match
     #[command(after_help = "Example:\n  fetchgate check --config fetchgate.toml")]
     Check,
-    /// Make a running daemon read its policy file again
+    /// Make a running daemon or `run` read its policy file again
     ///
     /// If the file has a mistake, this fails and the old policy stays in force.
     #[command(after_help = "Example:\n  fetchgate reload --config fetchgate.toml")]
@@ -242,6 +247,8 @@ impl Command {
         match self {
             Self::Serve(command) => command.run(source),
             Self::Run(command) => command.run(source),
+            Self::Allow(command) => command.run(&source),
+            Self::Log(command) => command.run(&source),
             Self::Env(command) => command.run(&source),
             Self::Get(command) => on_runtime(1, command.run(source)),
             Self::Explain(command) => on_runtime(1, command.run(source)),

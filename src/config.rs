@@ -1,6 +1,7 @@
 //! From TOML and flags to validated values.
 
 mod a2a;
+mod add_rule;
 mod error;
 mod file;
 mod preset;
@@ -25,11 +26,13 @@ use crate::policy::{
     Host, HostPattern, Origin, Policy, Scheme, Secret, Settings, Size, Target, TypeSet,
 };
 pub use a2a::{A2a, Auth, Deliver, LinkAccess, Outbound};
+pub use add_rule::with_rule;
 pub use error::ConfigError;
 pub use preset::Preset;
 pub use referenced::OwnFiles;
 pub use relay::{Relay, RelayFlag};
 pub use run::{Forward, Published, Run};
+pub use sections::default_state_dir;
 pub use values::{HumanDuration, parse_base_url, parse_listen_address, parse_origin};
 
 /// The annotated default, which `init` prints.
@@ -65,6 +68,8 @@ pub struct Source {
 
 #[derive(Debug, PartialEq)]
 pub struct Config {
+    /// The policy file's, as it was read.
+    pub text: String,
     pub state_dir: PathBuf,
     pub listen: Listen,
     pub policy: Policy,
@@ -200,7 +205,16 @@ pub enum LogFormat {
 
 impl Source {
     pub fn load(&self) -> Result<Config, ConfigError> {
-        let Some(path) = &self.file else { return self.parse("") };
+        self.parse(&self.read()?)
+    }
+
+    /// For a command that needs nothing else, and so none of the policy's secrets.
+    pub fn find_state_dir(&self) -> Result<PathBuf, ConfigError> {
+        self.interpret(&self.read()?, |file, folder| sections::state_dir(file.state_dir, self, folder))
+    }
+
+    pub fn read(&self) -> Result<String, ConfigError> {
+        let Some(path) = &self.file else { return Ok(String::new()) };
         let name = path.display();
         let text = std::fs::read_to_string(path)
             .map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
@@ -211,15 +225,23 @@ impl Source {
                  fill it from `fetchgate init`"
             )));
         }
-        self.parse(&text)
+        Ok(text)
     }
 
     pub fn parse(&self, text: &str) -> Result<Config, ConfigError> {
+        let config = self.interpret(text, |file, folder| sections::build(file, self, folder))?;
+        Ok(Config { text: text.to_owned(), ..config })
+    }
+
+    fn interpret<T>(
+        &self,
+        text: &str,
+        build: impl FnOnce(file::File, &Path) -> Result<T, error::Problem>,
+    ) -> Result<T, ConfigError> {
         let path = self.file.as_deref().unwrap_or(Path::new("fetchgate.toml"));
         let folder = path.parent().unwrap_or(Path::new(""));
         let file = toml::from_str(text).map_err(error::Problem::from);
-        let config = file.and_then(|file| sections::build(file, self, folder));
-        config.map_err(|problem| problem.locate(path, text))
+        file.and_then(|file| build(file, folder)).map_err(|problem| problem.locate(path, text))
     }
 
     /// Which policy is in force, for a person to read.

@@ -1,13 +1,15 @@
 //! Puts the parts together, and keeps them running: listeners, reload and drain.
 
 mod admin;
+mod approvals;
 mod inside;
 mod listener;
 mod owner;
 mod peers;
+mod reload;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join};
@@ -19,14 +21,16 @@ use tokio_util::task::TaskTracker;
 use crate::a2a;
 use crate::api::Api;
 use crate::budget::{Budget, Holder, Part};
-use crate::config::{Config, Listen, Source};
+use crate::config::{Config, Listen, Run, Source};
 use crate::files::download::Fetcher;
 use crate::files::store::{Serving, Store};
 use crate::files::{Files, Spool};
 use crate::isolate::{Family, Sandbox};
 use crate::net::{Roots, Server};
-use crate::observe::{Audience, Metrics, Observer, cannot, notice, warning};
+use crate::observe::{Audience, Metrics, Observer, cannot, warning};
+use crate::policy::Opening;
 use crate::proxy::{Authority, Generation, Proxy, TrustFiles};
+pub use approvals::Term;
 pub use inside::Inside;
 use listener::{ConnectionLimit, Listeners};
 use owner::Owner;
@@ -34,8 +38,10 @@ use peers::PeerListeners;
 
 pub struct Daemon {
     source: Source,
-    /// `[listen]` as it was written, before any port 0 was bound.
-    listen: Listen,
+    /// As the config had them at the start.
+    at_start: (Listen, Run),
+    /// What `allow` has opened, oldest first.
+    approvals: Mutex<Vec<Opening>>,
     current: watch::Sender<Arc<Generation>>,
     server: Server,
     pub proxy: Arc<Proxy>,
@@ -43,21 +49,25 @@ pub struct Daemon {
     peers: Option<PeerListeners>,
     /// For an isolated command.
     pub sandbox: Option<Sandbox>,
+    /// The agent's processes.
+    pub family: Family,
     /// For a private daemon.
     pub owner: Option<Arc<Owner>>,
     /// Where a private daemon keeps its trust files, for as long as it lives.
-    _private_folder: Option<TempDir>,
+    private_folder: Option<TempDir>,
 }
 
 impl Daemon {
     /// A daemon for every agent that is pointed at it.
     pub fn shared(source: Source, config: Config) -> io::Result<Self> {
-        Self::start(source, config, Audience::Daemon, None, None)
+        let at_start = (config.listen.clone(), config.run.clone());
+        Self::start(source, config, at_start, Audience::Daemon, None, None)
     }
 
     /// A daemon for one command: on a free port, with no key on disk. Where it can, it has a
     /// sandbox for the command.
     pub fn private(source: Source, mut config: Config, audience: Audience) -> io::Result<Self> {
+        let at_start = (config.listen.clone(), config.run.clone());
         let folder = TempDir::with_prefix("fetchgate-")
             .map_err(|error| cannot("make", "a temporary folder", error))?;
         let sandbox = match config.run.isolate {
@@ -80,12 +90,13 @@ impl Daemon {
                 "cannot listen on {links}, so links work only while another fetchgate serves them"
             ));
         }
-        Self::start(source, config, audience, Some(folder), sandbox)
+        Self::start(source, config, at_start, audience, Some(folder), sandbox)
     }
 
     fn start(
         source: Source,
         mut config: Config,
+        at_start: (Listen, Run),
         audience: Audience,
         private_folder: Option<TempDir>,
         sandbox: Option<Sandbox>,
@@ -110,11 +121,10 @@ impl Daemon {
         trust.publish(&authority, &roots)?;
 
         let store = Store::new(&config, &roots, &budget)?;
-        let listen = config.listen.clone();
         let mut listeners = Listeners::bind(&mut config.listen)?;
         tokio::spawn(store.clone().sweep_forever());
         let family = Family::with_variable(URL_VARIABLE, &config.listen.url().to_string());
-        let owner = private_folder.is_some().then(|| Owner::new(family));
+        let owner = private_folder.is_some().then(|| Owner::new(family.clone()));
         let files = files(config, &roots, &store, [&budget, &peers_budget], sandbox.as_ref())?;
         let current = watch::Sender::new(generation(files, a2a::State::start(), authority, trust)?);
         let draining = CancellationToken::new();
@@ -123,15 +133,17 @@ impl Daemon {
         let peers = PeerListeners::start(&mut listeners, &server, current.subscribe())?;
         let daemon = Self {
             source,
-            listen,
+            at_start,
             proxy: Proxy::new(server.clone(), current.subscribe(), Box::new(Api)),
             current,
             server,
             connections: TaskTracker::new(),
             peers,
             sandbox,
+            family,
             owner,
-            _private_folder: private_folder,
+            private_folder,
+            approvals: Mutex::default(),
         };
         daemon.accept_on(listeners)?;
         Ok(daemon)
@@ -176,73 +188,16 @@ impl Daemon {
         }
     }
 
+    pub fn is_private(&self) -> bool {
+        self.private_folder.is_some()
+    }
+
     pub fn observer(&self) -> &Arc<Observer> {
         &self.server.observer
     }
 
     pub fn generation(&self) -> Arc<Generation> {
         self.current.borrow().clone()
-    }
-
-    /// Reads the config again. If anything is wrong with it, the old one stays in force, and
-    /// the result is false.
-    pub fn reload(&self) -> bool {
-        let reloaded = self.try_reload();
-        self.server.observer.metrics.record_reload(reloaded.is_ok());
-        match &reloaded {
-            Ok(()) => notice(format_args!("reloaded {}", self.source.describe())),
-            Err(error) => {
-                notice(format_args!("reload failed, so the old policy stays in force: {error}"))
-            }
-        }
-        reloaded.is_ok()
-    }
-
-    fn try_reload(&self) -> Result<(), Box<dyn std::error::Error>> {
-        let old = self.generation();
-        let running = old.files.config();
-        let mut config = self.source.load()?;
-        let fixed = [
-            ("state_dir", config.state_dir != running.state_dir),
-            ("[listen]", config.listen != self.listen),
-            ("[store]", config.store != running.store),
-            ("threads", config.limits.threads != running.limits.threads),
-        ];
-        for (name, _) in fixed.iter().filter(|(_, has_changed)| *has_changed) {
-            notice(format_args!(
-                "{name} changed, which takes a restart; the old values stay until then"
-            ));
-        }
-        if config.tls.publish_dir.starts_with(&config.state_dir)
-            && config.state_dir != running.state_dir
-        {
-            config.tls.publish_dir.clone_from(&running.tls.publish_dir);
-        }
-        config.state_dir.clone_from(&running.state_dir);
-        config.listen = running.listen.clone();
-        config.store = running.store.clone();
-        config.limits.threads = running.limits.threads;
-
-        // The same CA keeps its certificates and sessions.
-        let authority =
-            Some(authority(&config)?).filter(|new| new.chain() != old.authority.chain());
-        let authority = authority.map_or_else(|| old.authority.clone(), Arc::new);
-        let (roots, trust) = (Roots::load(&config), TrustFiles::at(&config.tls.publish_dir));
-        let budgets = [old.files.budget(), old.peers.budget()];
-        let files = files(config, &roots, &old.files.store, budgets, self.sandbox.as_ref())?;
-        let new = generation(files, old.a2a.clone(), authority, trust)?;
-        let config = new.files.config();
-        let audit_log = self.server.observer.open(&config.log)?;
-        new.trust.publish(&new.authority, &roots)?;
-
-        // Nothing can fail from here on, so a reload changes everything or nothing.
-        self.server.observer.switch_to(audit_log);
-        for files in [&new.files, &new.peers] {
-            files.budget().set_limits(&config.limits);
-        }
-        config.warnings().iter().for_each(warning);
-        self.current.send_replace(new);
-        Ok(())
     }
 
     /// Stops listening. The future resolves once the last connection has closed.

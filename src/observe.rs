@@ -2,7 +2,9 @@
 
 mod audit;
 mod diagnostics;
+mod kept;
 mod metrics;
+mod offers;
 mod refusals;
 mod sink;
 mod terminal;
@@ -12,7 +14,7 @@ use std::fs::OpenOptions;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 use crate::config::{Log, LogFormat};
 use crate::policy::Origin;
@@ -20,7 +22,9 @@ use crate::refusal::Refusal;
 use crate::sync::lock;
 pub use audit::Audit;
 pub use diagnostics::start_diagnostics;
+pub use kept::KeptLog;
 pub use metrics::Metrics;
+pub use offers::{Offer, Offers};
 use refusals::RefusalNotices;
 use sink::Sink;
 pub use terminal::SharedTerminal;
@@ -30,6 +34,10 @@ pub struct Observer {
     pub audience: Audience,
     refusals: Mutex<RefusalNotices>,
     lines: Sink,
+    /// Under `run`, a second place for the lines.
+    kept: OnceLock<Sink>,
+    /// While a control socket can take approvals.
+    pub offers: OnceLock<Offers>,
     is_text: AtomicBool,
 }
 
@@ -58,6 +66,8 @@ impl Observer {
             audience,
             refusals: Mutex::default(),
             lines,
+            kept: OnceLock::new(),
+            offers: OnceLock::new(),
             is_text: AtomicBool::new(false),
         };
         observer.switch_to(observer.open(log)?);
@@ -99,6 +109,10 @@ impl Observer {
         self.lines.redirect(log.destination);
     }
 
+    pub fn keep_in(&self, log: KeptLog) {
+        self.kept.get_or_init(|| Sink::new(Box::new(log), self.metrics.dropped_lines.clone()));
+    }
+
     pub fn warn(&self, refusal: &Refusal) {
         if self.audience != Audience::Command {
             lock(&self.refusals).print_now_and_then(refusal);
@@ -125,6 +139,7 @@ impl Observer {
     pub fn finish(&self) {
         lock(&self.refusals).print_count();
         self.lines.flush();
+        self.kept.get().inspect(|kept| kept.flush());
     }
 }
 

@@ -81,7 +81,7 @@ impl Context<'_> {
                 Ok(self.document(document, &files, &more))
             }
             Err(rejection) => {
-                let refusal = with_hint(&rejection);
+                let refusal = caller.audit.with_offer(with_hint(&rejection));
                 let status =
                     Rejection::task_status(&[rejection], id).ok_or_else(|| refusal.clone())?;
                 caller.audit.end(Err(&refusal));

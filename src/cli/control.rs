@@ -1,102 +1,102 @@
-//! The Unix socket through which `fetchgate reload` reaches a daemon. Unlike a signal, it brings an
-//! answer back.
+//! The Unix socket through which `reload` and `allow` reach a daemon or a run. Unlike a signal, it
+//! brings an answer back.
 //!
-//! Daemons may share a state folder, so each has a socket of its own in `<state_dir>/control`.
+//! They may share a state folder, so each has a socket of its own in `<state_dir>/control`. A request
+//! is one line. An answer is a word on a line, and then any text.
 
+mod server;
+
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::net::UnixStream as BlockingStream;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
-use tempfile::NamedTempFile;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::time::{sleep, timeout};
+use serde::{Deserialize, Serialize};
 
-use crate::files::private_folder;
-use crate::observe::notice;
+use crate::daemon::Term;
+use crate::observe::cannot;
+pub use server::Control;
 
-/// A `fetchgate reload` that is waiting for its answer.
-pub struct ReloadRequest(UnixStream);
-
-/// The daemon's side. If there can be no socket, this says so and gives no requests.
-pub fn reload_requests(state_dir: &Path) -> BoxStream<'static, ReloadRequest> {
-    match bind(&state_dir.join(FOLDER)) {
-        Ok(socket) => requests(socket).boxed(),
-        Err(error) => {
-            notice(format_args!(
-                "`fetchgate reload` will not work, so send SIGHUP instead: cannot make a socket in {}: {error}",
-                state_dir.join(FOLDER).display()
-            ));
-            stream::pending().boxed()
-        }
-    }
+pub enum Request {
+    Reload,
+    Allow(Approval),
 }
 
-/// The command's side. Returns, for each daemon that uses `state_dir`, whether it reloaded.
-pub fn request_reload(state_dir: &Path) -> io::Result<Vec<bool>> {
-    let mut results = Vec::new();
-    for path in sockets_in(&state_dir.join(FOLDER))? {
-        let mut daemon = match BlockingStream::connect(path) {
-            Err(error) if is_stale(&error) => continue,
+#[derive(Serialize, Deserialize)]
+pub struct Approval {
+    /// The start of a refused request's id.
+    pub id: String,
+    /// With none, it only asks what would be opened.
+    pub term: Option<Term>,
+    /// The API that the caller's variables name.
+    pub url: Option<String>,
+}
+
+pub enum Answer {
+    Ok(String),
+    Failed(String),
+    /// The request is not for this one.
+    NotMine,
+}
+
+/// The sockets of a state folder.
+pub struct Sockets {
+    folder: PathBuf,
+    /// Keeps `folder` valid.
+    _open: File,
+}
+
+impl Sockets {
+    pub fn at(state_dir: &Path) -> io::Result<Self> {
+        let (folder, open) = (state_dir.join(FOLDER), File::open(state_dir.join(FOLDER))?);
+        // A socket's path may have only about 100 bytes.
+        let short = PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd()));
+        Ok(Self { folder: if short.exists() { short } else { folder }, _open: open })
+    }
+
+    /// Each answer, with the name of the socket that gave it.
+    pub fn ask_all(state_dir: &Path, request: &Request) -> io::Result<Vec<(PathBuf, Answer)>> {
+        let failed = |error| cannot("reach the daemon whose state folder is", state_dir.display(), error);
+        let sockets = match Self::at(state_dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            sockets => sockets.map_err(failed)?,
+        };
+        // Each at once, since a run that is suspended does not answer.
+        std::thread::scope(|threads| {
+            let ask = |name: PathBuf| threads.spawn(|| sockets.ask(&name, request).map(|answer| (name, answer)));
+            let asked: Vec<_> = sockets.names().map_err(failed)?.into_iter().map(ask).collect();
+            asked.into_iter().filter_map(|thread| thread.join().ok()).map(|it| it.map_err(failed)).collect()
+        })
+    }
+
+    pub fn ask(&self, name: &Path, request: &Request) -> io::Result<Answer> {
+        let mut daemon = match UnixStream::connect(self.folder.join(name)) {
+            Err(error) if is_stale(&error) => return Ok(Answer::NotMine),
             connected => connected?,
         };
-        daemon.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-        daemon.write_all(RELOAD)?;
-        let mut answer = Vec::new();
-        daemon.take(MAX_ANSWER).read_to_end(&mut answer)?;
-        results.push(answer == OK);
-    }
-    Ok(results)
-}
-
-impl ReloadRequest {
-    pub async fn answer(mut self, has_reloaded: bool) {
-        // The command may have been interrupted, which changes nothing here.
-        _ = self.0.write_all(if has_reloaded { OK } else { FAILED }).await;
-    }
-
-    /// `None` for any other connection, such as another daemon's test of whether we are alive.
-    async fn read(mut client: UnixStream) -> Option<Self> {
-        let mut request = [0; RELOAD.len()];
-        timeout(REQUEST_TIMEOUT, client.read_exact(&mut request)).await.ok()?.ok()?;
-        (request == RELOAD).then_some(Self(client))
-    }
-}
-
-/// The socket's file is removed on drop.
-fn bind(folder: &Path) -> io::Result<NamedTempFile<UnixListener>> {
-    private_folder(folder)?;
-    for path in sockets_in(folder)? {
-        if BlockingStream::connect(&path).is_err_and(|error| is_stale(&error)) {
-            _ = std::fs::remove_file(path);
-        }
-    }
-    // A random name, and not the process id, which is 1 in every container.
-    tempfile::Builder::new().prefix("").rand_bytes(8).make_in(folder, |it| UnixListener::bind(it))
-}
-
-fn requests(socket: NamedTempFile<UnixListener>) -> impl Stream<Item = ReloadRequest> {
-    stream::unfold(socket, async |socket| {
-        loop {
-            let Ok((client, _)) = socket.as_file().accept().await else {
-                // Most likely the process is out of descriptors.
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            if let Some(request) = ReloadRequest::read(client).await {
-                return Some((request, socket));
+        let (line, patience) = match request {
+            Request::Reload => (RELOAD.to_owned(), TO_CHANGE),
+            Request::Allow(approval) => {
+                (serde_json::to_string(approval)?, if approval.term.is_some() { TO_CHANGE } else { TO_SHOW })
             }
-        }
-    })
-}
+        };
+        daemon.set_read_timeout(Some(patience))?;
+        writeln!(daemon, "{line}")?;
+        let answer = match io::read_to_string(daemon.take(MAX_ANSWER)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && patience == TO_SHOW => String::new(),
+            answer => answer?,
+        };
+        Ok(match answer.split_once('\n') {
+            Some((OK, text)) => Answer::Ok(text.to_owned()),
+            Some((FAILED, text)) => Answer::Failed(text.to_owned()),
+            _ => Answer::NotMine,
+        })
+    }
 
-fn sockets_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    match std::fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    fn names(&self) -> io::Result<Vec<PathBuf>> {
+        std::fs::read_dir(&self.folder)?.map(|entry| Ok(entry?.file_name().into())).collect()
     }
 }
 
@@ -106,11 +106,10 @@ fn is_stale(error: &io::Error) -> bool {
 }
 
 pub const FOLDER: &str = "control";
-const RELOAD: &[u8] = b"reload\n";
-const OK: &[u8] = b"ok\n";
-const FAILED: &[u8] = b"failed\n";
-const MAX_ANSWER: u64 = 64;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const RELOAD: &str = "reload";
+const OK: &str = "ok";
+const FAILED: &str = "failed";
+const MAX_ANSWER: u64 = 1 << 20;
+const TO_SHOW: Duration = Duration::from_secs(3);
 /// Less than the 90 seconds that systemd gives to `ExecReload`.
-const ANSWER_TIMEOUT: Duration = Duration::from_mins(1);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const TO_CHANGE: Duration = Duration::from_mins(1);

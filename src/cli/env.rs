@@ -61,7 +61,7 @@ impl Env {
         };
         let text: String = match self.format {
             Format::Sh => {
-                lines(|name, value| format!("export {name}='{}'\n", value.replace('\'', r"'\''")))
+                lines(|name, value| format!("export {name}={}\n", shell_word(value)))
             }
             Format::Dotenv => lines(|name, value| format!("{name}={}\n", dotenv_value(value))),
             Format::Json => {
@@ -135,6 +135,10 @@ fn java_options(url: &Origin, trust_store: &str, no_proxy: &str) -> String {
         false => value,
     };
     properties.map(|(name, value)| format!("-D{name}={}", quoted(value))).join(" ")
+}
+
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Bare where that is safe, since `docker run --env-file` takes quotes literally.

@@ -11,6 +11,7 @@ use clap::Args;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::control::Control;
 use super::env::{self, TOKEN_VARIABLE};
 use super::isolation_flags::IsolationFlags;
 use super::relay_flags::RelayFlags;
@@ -21,7 +22,7 @@ use crate::daemon::{Daemon, Inside};
 use crate::files::private_folder;
 use crate::isolate::openings;
 use crate::net::{own_addresses, own_names};
-use crate::observe::{Audience, Observer, cannot, notice, warning};
+use crate::observe::{Audience, KeptLog, Observer, cannot, notice, warning};
 use crate::policy::{Host, Origin, Secret};
 use crate::proxy::Authority;
 
@@ -52,6 +53,7 @@ pub struct GuardFlags {
 pub struct Guard {
     pub daemon: Daemon,
     flags: GuardFlags,
+    control: Control,
     inside: OnceLock<Arc<Inside>>,
     /// The files that a command which may mount could replace, each with its identity at the start.
     protected: Vec<(PathBuf, Option<(u64, u64)>)>,
@@ -73,17 +75,19 @@ impl GuardFlags {
 
 impl Guard {
     /// `source` has had the flags applied.
-    pub fn start(flags: GuardFlags, source: Source, mut config: Config) -> Result<Self, Failure> {
+    pub fn start(flags: GuardFlags, source: Source, config: Config) -> Result<Self, Failure> {
         let audience = if flags.quiet { Audience::Command } else { Audience::Wrapper };
         let policy = source.file.is_some().then(|| format!("using {}", source.describe()));
         let preset = source.preset.map(|preset| preset.summary());
-        openings::check(&mut config).map_err(Failure::Usage)?;
+        openings::check(&config).map_err(Failure::Usage)?;
         let daemon = Daemon::private(source, config, audience)?;
         let config = daemon.generation().files.config().clone();
         let protected =
             config.files.public.iter().chain(&config.log.file).filter(|_| config.run.nested);
         let protected = protected.map(|path| (path.clone(), identity(path))).collect();
+        let control = Control::open(&daemon);
         let guard = Self {
+ control,
             daemon,
             flags,
             protected,
@@ -172,6 +176,14 @@ impl Guard {
         Ok(child)
     }
 
+    /// Answers `reload` and `allow` until `work` is done.
+    pub async fn attend<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            done = work => done,
+            never = self.control.serve(&self.daemon, Daemon::reload) => match never {},
+        }
+    }
+
     /// Takes no more calls from peers, and waits for those in flight: for `drain` in all, however
     /// often it is called.
     pub async fn drain_peers(&self) {
@@ -197,8 +209,7 @@ impl Guard {
                     path.display()
                 ));
             }
-        } else if let Some(owner) = &self.daemon.owner
-            && let left @ [_, ..] = &owner.family.describe()[..]
+        } else if let left @ [_, ..] = &self.daemon.family.describe()[..]
         {
             observer
                 .tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));
@@ -217,7 +228,7 @@ impl Guard {
 
 /// They are made now, so that there is something to mount over.
 fn private_folders(config: &Config) -> io::Result<Vec<PathBuf>> {
-    let own = [Authority::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
+    let own = [Authority::FOLDER, KeptLog::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
     let make = |folder: PathBuf| match private_folder(&folder) {
         Ok(()) => Ok(folder),
         Err(error) => Err(cannot("make", folder.display(), error)),

@@ -135,7 +135,11 @@ impl Mcp {
                 }
                 None => child::spawn(as_server(&mut child::command(&self.command)))?,
             };
-            lifetime::relay_child(child, relay, signals).await?
+            let relayed = lifetime::relay_child(child, relay, signals);
+            match &guard {
+                Some(guard) => guard.attend(relayed).await?,
+                None => relayed.await?,
+            }
         };
         if let Some(guard) = guard {
             guard.finish(status).await;

@@ -8,7 +8,8 @@ use super::child::{self, Signals};
 use super::guard::{Guard, GuardFlags};
 use super::{Done, Failure, on_runtime};
 use crate::config::Source;
-use crate::observe::{SharedTerminal, flush_notices};
+use crate::files::private_folder;
+use crate::observe::{KeptLog, SharedTerminal, cannot, flush_notices};
 
 /// Run a command behind a proxy of its own
 ///
@@ -46,14 +47,17 @@ impl Run {
         }
         on_runtime(config.limits.threads, async {
             let has_own_servers = config.relay.is_none();
+            let runs = config.state_dir.join(KeptLog::FOLDER);
             let guard = Guard::start(self.guard, source, config)?;
+            let kept = private_folder(&runs).and_then(|()| KeptLog::create(&runs));
+            guard.daemon.observer().keep_in(kept.map_err(|error| cannot("write to", runs.display(), error))?);
             let mut signals = Signals::catch()?;
             // What start-up says must be out before the command can take the screen.
             flush_notices();
             let shared = SharedTerminal::begin();
             let mut child = guard.spawn(&command, has_own_servers, |_| {}).await?;
             let status =
-                child::exit_code(signals.supervise(&mut child, || guard.drain_peers()).await?);
+                child::exit_code(guard.attend(signals.supervise(&mut child, || guard.drain_peers())).await?);
             drop(shared);
             // An answer that the command has finished may still be on its way to a peer.
             tokio::select! { () = guard.drain_peers() => {}, _ = signals.next() => {} }

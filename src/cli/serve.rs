@@ -3,13 +3,12 @@
 use std::net::SocketAddr;
 
 use clap::Args;
-use futures_util::StreamExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::control::reload_requests;
+use super::control::Control;
 use super::relay_flags::RelayFlags;
 use super::{Done, Failure, PolicyFlags, on_runtime};
 use crate::config::{Config, HumanDuration, Listen, Source};
@@ -56,18 +55,18 @@ impl Serve {
         raise_descriptor_limit();
 
         let daemon = Daemon::shared(source.clone(), config)?;
-        let mut reloads = reload_requests(&daemon.generation().files.config().state_dir);
+        let control = Control::open(&daemon);
         announce(&source, &daemon.generation());
         tell_systemd(&[NotifyState::Ready]);
         loop {
             tokio::select! {
                 () = stop() => break,
                 _ = hangup.recv() => { reload(&daemon); }
-                Some(request) = reloads.next() => request.answer(reload(&daemon)).await,
+                never = control.serve(&daemon, reload) => match never {},
             }
         }
 
-        drop(reloads);
+        drop(control);
         tell_systemd(&[NotifyState::Stopping]);
         let limit = daemon.generation().files.config().limits.drain;
         let drained = daemon.drain();

@@ -25,11 +25,7 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
     reader.files.get_mut().public.extend(source.file.as_deref().map(absolute));
     let preset = source.preset.map(|preset| preset.add_to(&mut file)).transpose()?;
     let run = Run::new(file.run, &source.run.clone().unwrap_or_default(), &reader);
-    let state_dir = match (&source.state_dir, file.state_dir) {
-        (Some(flag), _) => absolute(flag),
-        (None, Some(key)) => reader.path(key),
-        (None, None) => default_state_dir()?,
-    };
+    let state_dir = state_dir(file.state_dir, source, folder)?;
     let clients = clients(file.client, &mut reader)?;
     let names = clients.iter().map(|client| client.name.as_str()).collect();
     let listen = listen(file.listen, source, &file.links)?;
@@ -42,6 +38,7 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
     let deliver = file.a2a.deliver.as_ref().map_or(Ok(()), |Text(deliver)| deliver.check(&policy));
     deliver.map_err(|message| Problem { span: None, message: message.to_owned() })?;
     Ok(Config {
+        text: String::new(),
         relay: relay::build(&mut file.a2a, listen.a2a, &names, source, &reader)?,
         listen,
         limits: limits(file.limits, &policy)?,
@@ -94,12 +91,15 @@ pub fn all<T, C: FromIterator<T>>(values: Vec<Text<T>>) -> C {
     values.into_iter().map(|Text(value)| value).collect()
 }
 
-fn default_state_dir() -> Result<PathBuf, Problem> {
-    let named =
-        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let message = "there is no home folder to keep state in; pass --state-dir".to_owned();
-    base.map(|base| base.join("fetchgate")).ok_or(Problem { span: None, message })
+pub fn state_dir(key: Option<PathBuf>, source: &Source, folder: &Path) -> Result<PathBuf, Problem> {
+    let named = source.state_dir.clone().or(key.map(|key| folder.join(key)));
+    let message = || "there is no home folder to keep state in; pass --state-dir".to_owned();
+    named.as_deref().map(absolute).or_else(default_state_dir).ok_or_else(|| Problem { span: None, message: message() })
+}
+
+pub fn default_state_dir() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("fetchgate"))
 }
 
 fn listen(table: file::Listen, source: &Source, links: &file::Links) -> Result<Listen, Problem> {

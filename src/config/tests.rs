@@ -249,7 +249,7 @@ fn the_browse_flag_raises_the_size_limit_for_the_agent_and_not_for_its_peers() {
     let config = Source { browse: true, ..source() }.parse("").unwrap();
     let limits = [Purpose::Service, Purpose::PeerFile].map(|purpose| {
         let url = Target::parse("https://files.test/a").unwrap();
-        config.policy.decide(&url, &http::Method::GET, None, purpose).rule.settings.max_size
+        config.policy.decide(&url, &http::Method::GET, None, purpose).rule.max_size()
     });
     assert_eq!(limits, [Size::mib(10 << 10), Size::mib(50)]);
     assert_eq!(config.default_settings().max_size, Size::mib(50));

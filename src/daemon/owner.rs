@@ -14,7 +14,7 @@ use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
 
 pub struct Owner {
-    pub family: Family,
+    family: Family,
     /// `None` where the system has none.
     table: Option<SocketTable>,
     /// The inodes of listeners that were found to be the run's. Finding one reads all of `/proc`.

@@ -86,7 +86,7 @@ impl Checks {
     }
 
     pub fn within_limit(&self, size: u64, is_whole: bool) -> Result<(), Refusal> {
-        let limit = self.rule.settings.max_size;
+        let limit = self.rule.max_size();
         if let (Some(audit), Some(_), true) = (&self.audit, &self.origin, is_whole) {
             audit.file_size(size);
         }

@@ -7,11 +7,10 @@ use super::{EVERY_ADDRESS, LOOPBACK};
 use crate::config::Config;
 use crate::policy::Host;
 
-/// Gives the sockets their canonical paths, and fails if a port clashes with one of the command's.
-pub fn check(config: &mut Config) -> Result<(), String> {
-    for path in &mut config.run.sockets {
-        let missing = |error| format!("--socket {}: {error}", path.display());
-        *path = path.canonicalize().map_err(missing)?;
+/// Fails if a socket is missing, or a port clashes with one of the command's.
+pub fn check(config: &Config) -> Result<(), String> {
+    for path in &config.run.sockets {
+        path.canonicalize().map_err(|error| format!("--socket {}: {error}", path.display()))?;
     }
     let agent = agent_port(config);
     if let Some(port) = config.run.publish.iter().map(|it| it.inner).find(|&it| Some(it) == agent) {

@@ -10,9 +10,10 @@ use http::{HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Audience, Observer, Printable};
+use super::{Audience, Observer, Offer, Offers, Printable};
 use crate::policy::{
-    Action, Decision, DecisionLog, Digest, MediaType, Origin, Protocol, Rule, Target,
+    Action, Decision, DecisionLog, Digest, Effect, MediaType, Origin, Protocol, Rule, Target,
+    repository,
 };
 use crate::refusal::{Code, Refusal};
 use crate::sync::lock;
@@ -37,6 +38,7 @@ struct Fields {
     a2a_method: Option<String>,
     task: Option<String>,
     target: Option<Target>,
+    effect: Option<Effect>,
     is_own_route: bool,
     is_skipped: bool,
     is_abandoned: bool,
@@ -117,6 +119,10 @@ impl Audit {
 
     pub fn target(&self, target: &Target) {
         lock(&self.0.fields).target = Some(target.clone());
+    }
+
+    pub fn effect(&self, effect: &Effect) {
+        lock(&self.0.fields).effect = Some(effect.clone());
     }
 
     /// Notes a request to one of fetchgate's own routes.
@@ -216,6 +222,18 @@ impl Audit {
         }
     }
 
+    /// The refusal as the agent gets it: if a rule could lift it, with what its user has to run.
+    pub fn with_offer(&self, refusal: Refusal) -> Refusal {
+        let fields = lock(&self.0.fields);
+        if fields.peer.is_some() {
+            return refusal;
+        }
+        match offer(&self.0.observer, &self.0.id, (&self.0.method, fields.target.as_ref()), &refusal) {
+            Some(command) => refusal.also(format_args!("Ask your user to run `{command}` in another terminal.")),
+            None => refusal,
+        }
+    }
+
     /// The first ending stands.
     pub fn end(&self, ending: Result<(), &Refusal>) {
         lock(&self.0.fields).ending.get_or_insert_with(|| ending.map_err(Refusal::clone));
@@ -258,6 +276,12 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     protocol: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    effect: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repository: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refs: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     a2a_method: Option<&'a str>,
@@ -267,6 +291,8 @@ struct Line<'a> {
     hint: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     unread: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allow: Option<&'a str>,
 }
 
 impl Drop for Entry {
@@ -283,8 +309,12 @@ impl Drop for Entry {
             (Some(Ok(())), None) => ("allowed", None),
             (None, None) => ("cancelled", None),
         };
+        let protocol = fields.target.as_ref().and_then(|url| Protocol::of(&self.method, url));
+        let refs = fields.effect.as_ref().and_then(Effect::refs);
+        let is_service = fields.rule.as_deref().is_none_or(Rule::is_service);
         // A service's paths can be secrets, as webhook URLs are. So can a refused call's.
         let shows_path = match fields.action {
+            _ if refs.is_some() || (protocol.is_some() && !is_service) => true,
             Some(Action::Api | Action::A2a | Action::Model | Action::Tunnel) => false,
             Some(_) => matches!(self.method, Method::GET | Method::HEAD),
             None => fields.is_own_route,
@@ -294,6 +324,8 @@ impl Drop for Entry {
             fields.waived.iter().chain(ended_by.filter(|last| !last.code.is_failure()));
         let shown =
             |url: &Target| if shows_path { url.to_string() } else { url.origin.to_string() };
+        let request = (&self.method, fields.target.as_ref());
+        let allow = ended_by.and_then(|refusal| offer(&self.observer, &self.id, request, refusal));
         let duration = self.started.elapsed();
         let now = Timestamp::now();
         let line = Line {
@@ -316,16 +348,16 @@ impl Drop for Entry {
             objections: objections.map(|refusal| refusal.code.as_str()).collect(),
             redirects: fields.redirects.iter().map(Origin::to_string).collect(),
             file_size: fields.file_size.filter(|&size| size != fields.bytes),
-            protocol: fields
-                .target
-                .as_ref()
-                .and_then(|url| Protocol::of(&self.method, url))
-                .map(Protocol::as_str),
+            protocol: protocol.map(Protocol::as_str),
+            effect: fields.effect.as_ref().map(Effect::as_str),
+            repository: refs.and(fields.target.as_ref()).and_then(|url| repository(url.path())),
+            refs,
             peer: fields.peer,
             a2a_method: fields.a2a_method.as_deref(),
             task: fields.task.as_deref(),
-            hint: refusal.map(|refusal| &*refusal.hint),
+            hint: refusal.map(Refusal::logged_hint),
             unread: fields.is_unread.then_some(true),
+            allow: allow.as_deref(),
         };
 
         let observer = &self.observer;
@@ -340,21 +372,48 @@ impl Drop for Entry {
             }
             buffer.push(b'\n');
         });
-        // On 426, a client goes on without its WebSocket.
-        let is_news = refusal.is_some_and(|it| it.status != StatusCode::UPGRADE_REQUIRED)
+        if let Some(kept) = observer.kept.get() {
+            kept.push(|buffer| {
+                _ = serde_json::to_writer(&mut *buffer, &line);
+                buffer.push(b'\n');
+            });
+        }
+        let is_news = refusal.is_some_and(|it| !is_routine(it))
             && !fields.rule.as_ref().is_some_and(|rule| rule.settings.quiet);
         if is_news && observer.audience == Audience::Wrapper {
-            let kind = (&self.method, fields.target.as_ref().map(|url| &url.origin), line.protocol);
+            let origin = fields.target.as_ref().map(|url| &url.origin);
+            let kind = (&self.method, origin, line.protocol, line.effect, line.repository, refs);
             let last = ended_by
                 .map(|last| (if last.code.is_failure() { "failed" } else { "refused" }, last));
             let mut notices = lock(&observer.refusals);
             for (outcome, refusal) in
                 fields.waived.iter().map(|waived| ("would_refuse", waived)).chain(last)
             {
-                notices.record(outcome, &line.request(), (kind, fields.redirects.last()), refusal);
+                let allow = line.allow.filter(|_| outcome == "refused");
+                notices.record(outcome, &line.request(), (kind, fields.redirects.last()), refusal, allow);
             }
         }
     }
+}
+
+/// If a rule could lift `refusal`, notes that for `fetchgate allow`, and gives the command.
+fn offer(
+    observer: &Observer,
+    id: &str,
+    (method, target): (&Method, Option<&Target>),
+    refusal: &Refusal,
+) -> Option<String> {
+    let opening = refusal.opening().filter(|_| !is_routine(refusal));
+    let (offers, opening) = (observer.offers.get()?, opening?.clone());
+    let (url, address) = (target.map(Target::to_string), refusal.address.map(|ip| format!(" at {ip}")));
+    let refused = format!("{method} {}{}: {refusal}", url.unwrap_or_default(), address.unwrap_or_default());
+    offers.add(Offer { request_id: id.to_owned(), refused, opening });
+    Some(format!("fetchgate allow {}{}", &id[..Offers::ID_LENGTH], offers.flags))
+}
+
+/// On 426, a client goes on without its WebSocket.
+fn is_routine(refusal: &Refusal) -> bool {
+    refusal.status == StatusCode::UPGRADE_REQUIRED
 }
 
 impl Line<'_> {
@@ -374,12 +433,14 @@ impl Line<'_> {
         let sha256 = self.sha256.map(|sha256| sha256.to_string());
         let media_type = self.media_type.map(MediaType::as_str);
         let (peer, sent) = (self.peer.map(|peer| peer.to_string()), format!("{}B", self.sent));
+        let refs = self.refs.map(|refs| refs.join(","));
         let optional = [
             ("sent", Some(&*sent).filter(|_| self.sent > 0)),
             ("client", self.client),
             ("peer", peer.as_deref()),
             ("a2a_method", self.a2a_method),
             ("task", self.task),
+            ("refs", refs.as_deref()),
             ("rule", self.rule),
             ("unread", self.unread.map(|_| "true")),
             ("type", media_type),
@@ -388,7 +449,8 @@ impl Line<'_> {
         text.extend(
             optional.iter().filter_map(|(name, value)| Some(format!(" {name}={}", (*value)?))),
         );
-        text.extend(refusal.map(|refusal| format!(" {refusal}. {}", refusal.hint)));
+        text.extend(refusal.map(|refusal| format!(" {refusal}. {}", refusal.logged_hint())));
+        text.extend(self.allow.map(|command| format!(" Or run `{command}`.")));
         text
     }
 }

@@ -27,6 +27,7 @@ impl RefusalNotices {
         request: &str,
         kind: impl Hash,
         refusal: &Refusal,
+        allow: Option<&str>,
     ) {
         // Programs ask for things that may not be there, and deal with the answer.
         if refusal.code == Code::UpstreamStatus && refusal.status.is_client_error() {
@@ -34,9 +35,10 @@ impl RefusalNotices {
         }
         let code = refusal.code.as_str();
         *self.counts.entry((outcome, code)).or_default() += 1;
+        let allow = allow.map(|command| format!(" Or run `{command}` in another terminal."));
         self.print_once(
             (outcome, code, kind),
-            format_args!("{outcome} {request}: {refusal}. {}", refusal.hint),
+            format_args!("{outcome} {request}: {refusal}. {}{}", refusal.logged_hint(), allow.unwrap_or_default()),
         );
     }
 
@@ -53,7 +55,7 @@ impl RefusalNotices {
         let code = refusal.code.as_str();
         if self.warned.get(code).is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
             self.warned.insert(code, Instant::now());
-            notice(format_args!("{refusal}. {}", refusal.hint));
+            notice(format_args!("{refusal}. {}", refusal.logged_hint()));
         }
     }
 

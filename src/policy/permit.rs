@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Action, Credential, Decision, Origin, Policy, Rule, Scheme};
-use crate::refusal::Refusal;
+use crate::refusal::{Code, Refusal};
 
 #[derive(Clone)]
 pub struct Permit {
@@ -22,9 +22,13 @@ pub trait DecisionLog {
 impl Decision {
     pub fn enforce(self, log: &impl DecisionLog) -> Result<Permit, Refusal> {
         log.decided(&self);
-        let Self { origin, rule, action, verdict } = self;
+        let Self { origin, rule, action, verdict, is_use } = self;
         // Never in the clear, and never with a request that only report mode let through.
         let sends_credential = verdict?.is_empty() && origin.scheme == Scheme::Https;
+        if is_use && rule.once.as_ref().is_some_and(|once| !once.take()) {
+            let refusal = Refusal::new(Code::HostDenied, "another request has used the one approval");
+            return Err(refusal.hint("Send it again, to get a refusal that can be approved."));
+        }
         Ok(Permit { origin, rule, action, sends_credential, is_for_agent: false })
     }
 }
@@ -41,6 +45,13 @@ impl Policy {
 impl Permit {
     pub fn is_for_agent(&self) -> bool {
         self.is_for_agent
+    }
+
+    /// The decision for as long as the request lasts, if asking the policy again would not give it.
+    pub fn standing(&self) -> Option<Decision> {
+        let Self { origin, rule, action, .. } = self;
+        let decision = || Decision { origin: origin.clone(), rule: rule.clone(), action: *action, verdict: Ok(Vec::new()), is_use: false };
+        (rule.once.is_some() || rule.is_for_own_server()).then(decision)
     }
 
     pub fn without_credential(self) -> Self {

@@ -62,7 +62,7 @@ impl Policy {
             origin: Origin { host, ..origin.clone() },
             rule,
             action,
-            verdict: Ok(Vec::new()),
+            verdict: Ok(Vec::new()), is_use: true,
         })
     }
 
@@ -91,15 +91,14 @@ impl Policy {
         if allowing.is_empty() {
             let (root, purpose) = (origin.clone().root(), Purpose::Service);
             let decision = self.decide(&root, &Method::GET, client, purpose);
-            let denied = || objection::host_denied(&decision.rule, &root, &Method::GET, purpose);
-            return Err(decision.verdict.clone().err().unwrap_or_else(denied));
+            return Err(decision.verdict.err().unwrap_or_else(|| objection::to_host(origin)));
         }
         Ok(allowing)
     }
 }
 
 impl Rule {
-    pub fn is_for_own_server(&self) -> bool {
+    pub(super) fn is_for_own_server(&self) -> bool {
         self.label() == OWN_SERVER
     }
 

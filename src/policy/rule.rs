@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 
-use super::{HostPattern, Origin, PathPattern, Size, TypeSet};
+use super::{Effect, HostPattern, Once, Origin, PathPattern, Protocol, RefPattern, Size, TypeSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -17,9 +17,17 @@ pub struct Rule {
     pub methods: Vec<Method>,
     pub paths: Vec<PathPattern>,
     pub clients: Vec<String>,
+    /// The refs that a git push may create or move.
+    pub push: Vec<RefPattern>,
     pub credential: Option<Credential>,
     pub forward_authorization: bool,
     pub settings: Settings,
+    /// For a rule that `allow --once` made.
+    pub once: Option<Once>,
+    /// Set only in a decision.
+    pub is_for_own_traffic: bool,
+    /// Those of `[policy]`, once this rule is part of a policy.
+    pub inherited: Option<Arc<Settings>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,18 +88,44 @@ impl Rule {
             methods: Vec::new(),
             paths: Vec::new(),
             clients: Vec::new(),
+            push: Vec::new(),
             credential: None,
             forward_authorization: false,
+            once: None,
+            is_for_own_traffic: false,
             settings,
+            inherited: None,
+        }
+    }
+
+    /// A block list can have a million hosts.
+    pub(super) fn without_hosts(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            hosts: Vec::new(),
+            methods: self.methods.clone(),
+            paths: self.paths.clone(),
+            clients: self.clients.clone(),
+            push: self.push.clone(),
+            credential: self.credential.clone(),
+            forward_authorization: self.forward_authorization,
+            settings: self.settings.clone(),
+            inherited: self.inherited.clone(),
+            once: None,
+            is_for_own_traffic: false,
         }
     }
 
     pub(super) fn for_own_traffic(self: &Arc<Self>) -> Arc<Self> {
-        let Some(max_size) = self.settings.own_max_size else { return self.clone() };
-        Arc::new(Self {
-            settings: Settings { max_size, ..self.settings.clone() },
-            ..(**self).clone()
-        })
+        match self.settings.own_max_size {
+            Some(_) => Arc::new(Self { is_for_own_traffic: true, ..Self::clone(self) }),
+            None => self.clone(),
+        }
+    }
+
+    pub fn max_size(&self) -> Size {
+        let Settings { own_max_size, max_size, .. } = self.settings;
+        own_max_size.filter(|_| self.is_for_own_traffic).unwrap_or(max_size)
     }
 
     /// The name in audit lines.
@@ -104,7 +138,7 @@ impl Rule {
         !self.methods.is_empty() || !self.paths.is_empty()
     }
 
-    pub(super) fn is_service(&self) -> bool {
+    pub fn is_service(&self) -> bool {
         matches!(self.settings.action, Action::Api | Action::A2a | Action::Model | Action::Tunnel)
     }
 
@@ -116,19 +150,36 @@ impl Rule {
         self.methods.is_empty() || self.methods.contains(method)
     }
 
-    /// `path` is already decoded.
-    pub(super) fn selects_path(&self, path: &[u8]) -> bool {
-        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(path))
+    pub(super) fn selects_path(&self, raw: &str, decoded: &[u8]) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.matches(raw, decoded))
+    }
+
+    pub(super) fn surely_selects(&self, raw: &str) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|pattern| pattern.surely_matches(raw))
+    }
+
+    /// Whether a `fetch` or `browse` rule admits a request that is no GET or HEAD.
+    pub(super) fn admits(&self, protocol: Option<Protocol>, effect: &Effect) -> bool {
+        let Settings { action, .. } = self.settings;
+        let is_listed = |name: &String| self.push.iter().any(|pattern| pattern.matches(name));
+        match effect {
+            Effect::Read if protocol == Some(Protocol::LfsLocks) && !self.push.is_empty() => true,
+            // Nothing would check the answer's type or digest.
+            Effect::Read => action == Action::Browse && !self.settings.needs_whole_file(),
+            Effect::Push(refs) => !self.push.is_empty() && refs.iter().all(is_listed),
+            Effect::Upload => true,
+            Effect::UnfitPush(..) | Effect::Write | Effect::Unknown(_) => false,
+        }
     }
 
     /// Whether an ambiguous `path` could get round this rule, or into it. A rule for every host
     /// counts only if one of its patterns might match. Otherwise it would forbid encoded slashes on
     /// every host.
-    pub(super) fn cares_about(&self, path: &[u8]) -> bool {
+    pub(super) fn cares_about(&self, raw: &str, path: &[u8]) -> bool {
         let names_hosts = self.hosts != [HostPattern::ANY];
-        self.paths
-            .iter()
-            .any(|pattern| names_hosts || pattern.matches(path) || pattern.might_match(path))
+        let mut patterns = self.paths.iter().filter(|pattern| !pattern.is_exact());
+        patterns
+            .any(|pattern| names_hosts || pattern.matches(raw, path) || pattern.might_match(path))
     }
 
     /// Whether `--allow` made it.

@@ -19,13 +19,13 @@ use super::{Channel, Generation, Proxy, host_mismatch, login};
 use crate::budget::{Holder, Turn};
 use crate::net::{IdleTimer, Payload, Reply, Server, Socket, Upload, Wire, splice};
 use crate::observe::Audit;
-use crate::policy::{Action, Expectation, Host, Origin, Rule, Scheme};
+use crate::policy::{Action, Expectation, Host, Origin, Permit, Scheme};
 use crate::refusal::{Code, Refusal};
 
 /// A connection to an origin, ready for a client's bytes.
 struct Tunnel {
     wire: Wire,
-    rule: Arc<Rule>,
+    permit: Permit,
     /// `None` if the upstream proxy chose it.
     address: Option<IpAddr>,
     audit: Audit,
@@ -133,16 +133,16 @@ impl Proxy {
         let (wire, route) = upstream.open(&upstream.resolve(&permit).await?).await?;
         let address = route.address();
         audit.address(address);
-        Ok(Some(Tunnel { wire, rule: permit.rule().clone(), address, audit }))
+        Ok(Some(Tunnel { wire, permit, address, audit }))
     }
 
     async fn tunnel(&self, mut socket: Socket, tunnel: Tunnel, origin: Origin, channel: Channel) {
-        let Tunnel { mut wire, rule, address, audit } = tunnel;
+        let Tunnel { mut wire, permit, address, audit } = tunnel;
+        let (rule, standing) = (permit.rule().clone(), permit.standing());
         let idle = IdleTimer::new();
-        let (named, is_own_server) = (origin.clone(), rule.is_for_own_server());
+        let named = origin.clone();
         let revoked = self.revocation(&channel.login, &origin, address, move |policy, client| {
-            let own = policy.own_server(&named, Action::Tunnel).filter(|_| is_own_server);
-            own.or_else(|| policy.decide_tunnel(&named, client))
+            standing.clone().or_else(|| policy.decide_tunnel(&named, client))
         });
         let needs_hello = matches!(origin.host, Host::Name(_)) && !rule.settings.allow_http;
         let run = async {
@@ -244,8 +244,8 @@ impl Proxy {
 /// The name in the client's ClientHello, if it sends one. The outer `None` is for a client that fails.
 async fn server_name(socket: &mut Socket, tunnel: Option<&mut Tunnel>) -> Option<Option<Host>> {
     let opening = match tunnel {
-        Some(Tunnel { wire, rule, .. }) => {
-            timeout(rule.settings.idle_timeout, first_opening(socket, wire)).await.ok()?.ok()?
+        Some(Tunnel { wire, permit, .. }) => {
+            timeout(permit.rule().settings.idle_timeout, first_opening(socket, wire)).await.ok()?.ok()?
         }
         None => in_time(hello::peek(socket)).await?,
     };

@@ -1,5 +1,6 @@
 //! The commands.
 
+mod allow;
 mod command_line;
 mod diagnostics;
 mod env;

@@ -18,10 +18,10 @@ pub enum UnixSockets {
 }
 
 impl UnixSockets {
-    /// Call this while still in the host's network. `open` are canonical paths.
+    /// Call this while still in the host's network.
     pub fn all_but(open: &[PathBuf], may_mount: bool) -> io::Result<Self> {
-        let accounts = ACCOUNTS.iter().flat_map(std::fs::canonicalize);
-        let open: Vec<_> = open.iter().cloned().chain(accounts).collect();
+        let open = open.iter().cloned().chain(ACCOUNTS.map(PathBuf::from));
+        let open: Vec<_> = open.flat_map(std::fs::canonicalize).collect();
         // Any rule about files forbids moving one between folders, unless that is allowed again.
         let ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)

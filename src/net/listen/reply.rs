@@ -73,7 +73,7 @@ pub(super) fn finish(
 ) -> Response<Body> {
     let reply = answer.unwrap_or_else(|refusal| {
         audit.end(Err(&refusal));
-        refusal.to_response(audit.id()).map(Payload::Bytes)
+        audit.with_offer(refusal).to_response(audit.id()).map(Payload::Bytes)
     });
     let (mut head, payload) = reply.into_parts();
     head.headers.insert(&REQUEST_ID, audit.id_header());

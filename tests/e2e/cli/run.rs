@@ -1,5 +1,6 @@
 //! `fetchgate run`: a private proxy for the life of one command.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -207,6 +208,50 @@ async fn each_distinct_refusal_is_printed_once_and_counted_and_every_request_is_
     );
     assert_eq!(said[1], "");
     assert_eq!(setup.sandbox.read("audit.jsonl").lines().count(), 10);
+}
+
+#[tokio::test]
+async fn the_log_names_the_command_that_lets_a_running_agent_through() {
+    let origin = Origin::serving(Reply::ok("ok"));
+    let setup = Setup::new(&[&origin], "").await;
+    let agent = Agent::start(setup.command(&["run"]), "").await;
+    let post = || agent.send(&origin, Request::post(origin.url("/a"), "12345"));
+    agent.send(&origin, Request::get(origin.url("/file"))).await.assert_ok("ok");
+    for _ in 0..3 {
+        post().await.assert_refused(403, "method_not_allowed");
+    }
+    let log = async || setup.run(&["log"]).await.assert_exit(0).text();
+    until("the lines to be written", async || log().await.contains("3 x POST")).await;
+    let summary = log().await;
+    assert!(summary.contains("       4        3       0         0 B         2 B  files.test"), "{summary}");
+    let id = &summary.split_once("fetchgate allow ").unwrap().1[..6];
+    setup.run(&["allow", id, "--yes"]).await.assert_exit(0);
+    post().await.assert_ok("ok");
+
+    setup.configure("policy.action = 'deny'");
+    setup.run(&["reload"]).await.assert_exit(0);
+    post().await.assert_refused(403, "host_denied");
+    for file in files_under(&setup.sandbox.path("state/runs")) {
+        assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
+    }
+}
+
+#[tokio::test]
+async fn the_agent_can_neither_approve_itself_nor_reload_its_policy() {
+    let origin = Origin::serving(Reply::ok("ok"));
+    let setup = Setup::new(&[&origin], "").await;
+    let script = r#"
+        id=$(curl -s -d x "$1" | sed 's/.*fetchgate allow \([0-9a-f]*\).*/\1/')
+        env -u FETCHGATE_URL "$0" allow "$id" --yes || echo -n "no "
+        env -u FETCHGATE_URL "$0" reload || echo -n "no "
+        curl -s -d x "$1" -o /dev/null -w '%{http_code}'"#;
+    for (mode, why) in [("--no-isolate", "an agent cannot"), ("--quiet", "no running fetchgate")] {
+        let (program, url) = (env!("CARGO_BIN_EXE_fetchgate"), origin.url("/"));
+        let outcome = setup.run(&["run", mode, "--", "sh", "-c", script, program, &url]).await;
+        assert_eq!(outcome.text(), "no no 403");
+        // Where the system cannot isolate, the second is as the first.
+        assert!(outcome.stderr.contains(why) || outcome.stderr.contains("not isolated"));
+    }
 }
 
 #[tokio::test]
