@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `--isolate` adds to `fetchgate run`. Prints a table; needs Linux, curl and openssl.
+"""What isolation adds to `fetchgate run`. Prints a table; needs Linux, curl and openssl.
 
 benches/isolate.py [BINARY]    default: $FETCHGATE, or target/release/fetchgate
 """
@@ -93,7 +93,7 @@ def print_table(run: list[str], url: str) -> None:
     def row(name: str, before: float, after: float, change: str, target: str) -> None:
         print(f"| {name} | {before:.1f} ms | {after:.1f} ms | {change} | {target} |")
 
-    plain, isolated = [*run, "--"], [*run, "--isolate", "--"]
+    plain, isolated = [*run, "--no-isolate", "--"], [*run, "--isolate", "--"]
     print("| median | plain | isolated | change | target |\n|---|---|---|---|---|")
     before, after = (it.wall for it in medians(STARTS, [*plain, "true"], [*isolated, "true"]))
     row(f"start and exit, of {STARTS}", before, after, f"{after - before:+.1f} ms", "under 30 ms")

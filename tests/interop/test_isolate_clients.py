@@ -1,14 +1,15 @@
-"""Under `--isolate`, a client that knows of no proxy works, and is checked."""
+"""Under isolation, a client that knows of no proxy works, and is checked."""
 
 import pytest
 
-from harness.gate import PATIENCE
+from harness.gate import NO_ISOLATE, PATIENCE
 from harness.laptop import BARE, CURL, both_ways, probe
 from harness.network import (
     BAD,
     DECOY4,
     DECOY6,
     GOOD,
+    HOST4,
     ORIGIN4,
     ORIGIN6,
     PAGE,
@@ -57,7 +58,7 @@ def test_with_the_variables_a_client_needs_no_system_build(client, laptop, progr
 def test_the_variables_name_the_proxy_and_spare_the_commands_own_loopback(laptop):
     proxy, spared = laptop.isolated("printenv", "HTTPS_PROXY", "NO_PROXY").stdout.split()
     assert proxy.startswith("http://127.0.0.1:")
-    assert spared == "localhost,127.0.0.1,::1"
+    assert {"localhost", "127.0.0.1", "::1", HOST4} <= set(spared.split(","))
 
 
 @both_ways
@@ -105,7 +106,7 @@ def test_each_open_port_is_judged_by_name_whatever_is_dialled(scheme, port, dial
     assert is_whole(laptop.isolated(*curl, f"{site}/good.txt"))
     assert "type_not_allowed" in laptop.isolated(*curl, f"{site}/bad.txt").stdout
     assert not was_reached(decoy)
-    laptop.start(*curl, f"{site}/good.txt")
+    laptop.start(*curl, f"{site}/good.txt", flags=NO_ISOLATE)
     assert was_reached(decoy, within=PATIENCE)
 
 

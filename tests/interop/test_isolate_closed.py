@@ -1,4 +1,4 @@
-"""Nothing else leaves `--isolate`. Under plain `run`, the same probe has to get through."""
+"""Nothing else leaves isolation. With `--no-isolate`, the same probe has to get through."""
 
 import socket
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness.gate import PATIENCE
-from harness.laptop import BARE, CURL, OLD_KERNEL, both_kernels, probe
-from harness.network import DECOY4, DECOY6, GOOD, HOST4, HOST6, ORIGIN4, TEXT, raw, was_reached
+from harness.laptop import BARE, OLD_KERNEL, both_kernels, probe, when_told
+from harness.network import DECOY4, DECOY6, HOST4, HOST6, raw, was_reached
 
 # Landlock forbids every change to mounts, even to their propagation.
 NESTED = ["unshare", "--user", "--map-root-user", "--mount", "--propagation=unchanged"]
@@ -84,7 +84,8 @@ def test_a_socket_with_a_path_is_closed(way, kernel, laptop):
         "nested": [*NESTED, "sh", "-c", 'umount s; exec "$@"', "-", *probe("unix", path)],
         "neighbour": probe("unix", f"/proc/{neighbour.pid}/cwd/s"),
     }[way]
-    assert_closed(laptop, laptop.listen_unix(path), command, FORBIDDEN, REFUSED)
+    hidden = ["FileNotFoundError"] if way == "neighbour" else []
+    assert_closed(laptop, laptop.listen_unix(path), command, FORBIDDEN, REFUSED, *hidden)
 
 
 @both_kernels
@@ -97,19 +98,17 @@ def test_a_datagram_socket_with_a_path_is_closed(kernel, laptop):
 @both_kernels
 def test_a_socket_made_later_is_closed_or_start_up_warns(kernel, laptop):
     def connect_later(name, *flags):
-        gate = laptop.start(
-            "sh", "-c", 'echo; read _; exec "$@"', "-", *probe("unix", name), flags=flags
-        )
+        gate = laptop.start(*when_told(*probe("unix", name)), flags=flags)
         assert gate.stdout.readline()
         listener = laptop.listen_unix(laptop.home / name)
         errors = gate.communicate("\n", PATIENCE)[1]
         return was_reached(listener), OLD_KERNEL in errors
 
     laptop.configure(*kernel)
-    reached, warned = connect_later("a", "--isolate")
+    reached, warned = connect_later("a")
     assert reached == warned
     assert warned or not kernel
-    assert connect_later("b") == (True, False)
+    assert connect_later("b", "--no-isolate") == (True, False)
 
 
 def test_a_nested_user_namespace_has_the_same_network(laptop):
@@ -125,31 +124,6 @@ def test_the_network_of_the_users_own_container_cannot_be_joined(laptop):
     done = laptop.isolated(*call)
     assert (done.stdout, "nsenter: " in done.stderr) == ("", True)
     assert laptop.plain(*call).stdout == "hello"
-
-
-@pytest.mark.parametrize("is_killed", [False, True], ids=["command-exits", "fetchgate-is-killed"])
-def test_a_child_that_outlives_fetchgate_has_no_network(is_killed, laptop):
-    def download_afterwards(*flags):
-        curl = [
-            *BARE,
-            *CURL,
-            "--cacert",
-            laptop.root,
-            "--resolve",
-            f"files.test:443:{ORIGIN4}",
-            GOOD,
-        ]
-        child = ["sh", "-c", 'echo >&2; read _; exec "$@"', "-", *curl]
-        gate = laptop.start(*([] if is_killed else ["setsid", "--fork"]), *child, flags=flags)
-        assert "\n" in iter(gate.stderr.readline, "")
-        if is_killed:
-            gate.kill()
-        gate.wait(PATIENCE)
-        return gate.communicate("\n", PATIENCE)
-
-    assert "Failed to connect" in download_afterwards("--isolate")[1]
-    assert laptop.origin.connections == 0
-    assert download_afterwards()[0] == TEXT
 
 
 @both_kernels
@@ -180,5 +154,5 @@ def test_a_call_that_leads_round_the_namespaces_is_forbidden(call, laptop):
         ).communicate()[1]
     ):
         pytest.skip("this machine forbids it to everyone")
-    assert "[Errno 1]" in errors("--isolate")
-    assert "[Errno 1]" not in errors()
+    assert "[Errno 1]" in errors()
+    assert "[Errno 1]" not in errors("--no-isolate")

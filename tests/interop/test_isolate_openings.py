@@ -1,4 +1,4 @@
-"""What still works inside `--isolate`, and the ways in and out that flags open."""
+"""What still works under isolation, and the ways in and out that flags open."""
 
 import hashlib
 import json
@@ -11,16 +11,11 @@ from mcp import Client, StdioServerParameters
 
 from agents.stage import AGENT_ENVIRONMENT, script
 from desktop.client import fetch_server
-from harness.gate import PATIENCE, finish
+from harness.gate import NO_ISOLATE, PATIENCE, finish
 from harness.laptop import BARE, CURL, both_kernels, both_ways, probe
 from harness.network import BAD, GOOD, HOST4, ORIGIN4, PAGE, TEXT, is_whole, raw, was_reached
 
 REFUSED = "ConnectionRefusedError"
-
-
-@pytest.mark.parametrize("address", ["127.0.0.1", "localhost"])
-def test_the_command_reaches_a_server_of_its_own(address, laptop):
-    assert laptop.isolated(*probe("own_server", address)).stdout == "my own page\n"
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
@@ -69,9 +64,7 @@ def test_forward_opens_one_port_of_the_hosts_loopback_unchecked(address, laptop)
     assert was_reached(other, within=PATIENCE)
 
 
-@pytest.mark.parametrize(
-    "flags", [[], ["--isolate", "--forward", "5432"]], ids=["plain", "forward"]
-)
+@pytest.mark.parametrize("flags", [NO_ISOLATE, ["--forward", "5432"]], ids=["plain", "forward"])
 def test_a_server_that_breaks_off_does_not_seem_to_have_finished(flags, laptop):
     listener = laptop.listen("127.0.0.1", 5432)
     gate = laptop.start(*raw("converse", "127.0.0.1", 5432), flags=flags, stdin=subprocess.DEVNULL)
@@ -90,19 +83,12 @@ def test_a_server_that_breaks_off_does_not_seem_to_have_finished(flags, laptop):
     ],
 )
 def test_publish_lets_a_connection_in(published, inner, called, is_public, laptop):
-    gate = laptop.start(*raw("serve", inner, 3000), flags=["--isolate", "--publish", published])
+    gate = laptop.start(*raw("serve", inner, 3000), flags=["--publish", published])
     assert gate.stdout.readline()
     peer = [*laptop.outside.enter, "curl", "-s", f"telnet://{HOST4}:{called}"]
     assert finish(peer, laptop.gate.environment).stdout == ("hello" if is_public else "")
     if not is_public:
         assert laptop.directly("curl", "-s", f"telnet://127.0.0.1:{called}").stdout == "hello"
-
-
-@pytest.mark.parametrize("is_isolated", [True, False])
-def test_a_port_that_is_not_published_lets_nothing_in(is_isolated, laptop):
-    gate = laptop.start(*raw("serve", "0.0.0.0", 3000), flags=["--isolate"][:is_isolated])
-    assert gate.stdout.readline()
-    assert (REFUSED in laptop.directly(*raw("tcp", "127.0.0.1", 3000)).stderr) == is_isolated
 
 
 @both_kernels
@@ -128,7 +114,7 @@ def send(laptop, *parts):
 def test_the_a2a_relay_is_the_only_way_to_the_agent(laptop):
     laptop.gate.environment |= AGENT_ENVIRONMENT
     agent = [*script("scripted_agent.py", "tests"), "8000"]
-    gate = laptop.start(*agent, flags=["--isolate", "--a2a", "8080:8000"])
+    gate = laptop.start(*agent, flags=["--a2a", "8080:8000"])
     assert any("Uvicorn running" in line for line in gate.stderr)
     digest = hashlib.sha256(TEXT.encode()).hexdigest()
     assert digest in send(laptop, {"text": "digest"}, {"url": GOOD})
@@ -137,14 +123,14 @@ def test_the_a2a_relay_is_the_only_way_to_the_agent(laptop):
 
 
 def test_without_isolation_the_agents_port_is_open(laptop):
-    gate = laptop.start(*raw("serve", "127.0.0.1", 8000), flags=["--a2a", "8080:8000"])
+    gate = laptop.start(*raw("serve", "127.0.0.1", 8000), flags=[*NO_ISOLATE, "--a2a", "8080:8000"])
     assert gate.stdout.readline()
     assert laptop.directly(*raw("tcp", "127.0.0.1", 8000)).stdout == "connected\n"
 
 
 def test_an_agent_that_is_down_gives_the_hint_though_the_host_has_that_port(laptop):
     impostor = laptop.listen("127.0.0.1", 8000)
-    gate = laptop.start("sh", "-c", "echo; read _", flags=["--isolate", "--a2a", "8080:8000"])
+    gate = laptop.start("sh", "-c", "echo; read _", flags=["--a2a", "8080:8000"])
     assert gate.stdout.readline()
     answer = send(laptop, {"text": "hello"})
     assert "Cannot connect" in answer + gate.communicate("\n", PATIENCE)[1]
@@ -157,7 +143,7 @@ def test_an_agent_that_is_down_gives_the_hint_though_the_host_has_that_port(lapt
 async def test_an_mcp_server_that_ignores_the_proxy_is_checked(is_isolated, laptop):
     laptop.serve_files(ORIGIN4, 80, tls=False)
     laptop.configure(policy={"allow_http": True})
-    guard = [*laptop.gate.argv, "mcp", "--guard", *["--isolate"][:is_isolated], "--"]
+    guard = [*laptop.gate.argv, "mcp", "--guard", *([] if is_isolated else NO_ISOLATE), "--"]
     command, *args = map(str, [*guard, *BARE, *fetch_server()])
     server = StdioServerParameters(command=command, args=args, env=laptop.gate.environment)
     async with Client(server) as client:

@@ -1,18 +1,19 @@
-"""As a process, `run --isolate` behaves as plain `run` does, and leaves nothing behind."""
+"""As a process, `run` behaves as it does with `--no-isolate`, and leaves nothing behind."""
 
 import ctypes
 import os
+import re
 import select
 import signal
 from pathlib import Path
 
 import pytest
 
-from harness.gate import PATIENCE
-from harness.laptop import CURL, OLD_KERNEL, probe
-from harness.network import GOOD, TEXT
+from harness.gate import NO_ISOLATE, PATIENCE
+from harness.laptop import CURL, OLD_KERNEL, both_modes, notices, probe
+from harness.network import BAD, GOOD, TEXT
+from harness.terminal import Terminal
 
-ISOLATE = ["--isolate"]
 # conda's Python has no `os.pidfd_open`.
 PIDFD_OPEN = 434
 
@@ -46,47 +47,124 @@ def test_the_outcome_is_that_of_plain_run(command, status, laptop):
 def test_a_signal_is_passed_on(name, laptop):
     # With no terminal, whatever pytest has.
     laptop.configure("setsid", "env", "--default-signal")
-    gate = laptop.start("sh", "-c", "echo; exec cat", flags=ISOLATE)
+    gate = laptop.start("sh", "-c", "echo; exec cat")
     assert gate.stdout.readline()
     gate.send_signal(signal.Signals[name])
     assert gate.wait(PATIENCE) == 128 + signal.Signals[name]
 
 
-@pytest.mark.parametrize("flags", [[], ISOLATE], ids=["plain", "isolated"])
-def test_ctrl_c_arrives_once_and_the_network_survives_it(flags, laptop):
+@both_modes
+def test_ctrl_c_arrives_once_and_the_network_survives_it(mode, laptop):
     keyboard, terminal = laptop.use_terminal()
-    gate = laptop.start(*probe("interrupted", *CURL, GOOD), flags=flags, stdin=terminal)
+    gate = laptop.start(*probe("interrupted", *CURL, GOOD), flags=mode, stdin=terminal)
     assert gate.stdout.readline() == "in the foreground\n"
     os.write(keyboard, b"\x03")
     assert gate.communicate(timeout=PATIENCE)[0] == TEXT
     assert gate.returncode == 0
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda it: it.name)
-def test_the_keeper_and_the_temporary_folder_end_with_fetchgate(ending, laptop):
-    gate = laptop.start("sh", "-c", "echo $$; exec cat", flags=ISOLATE)
-    command = gate.stdout.readline().strip()
-    lists = Path(f"/proc/{gate.pid}/task").glob("*/children")
-    (keeper,) = {pid for each in lists for pid in each.read_text().split()} - {command}
+def descendants(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for each in lists for child in each.read_text().split()]
+    return children + [each for child in children for each in descendants(child)]
+
+
+# It starts a daemon, which has a session of its own, no parent, and no ear for TERM or HUP.
+WITH_A_DAEMON = """
+    setsid --fork sh -c 'trap "" TERM HUP; echo $$; exec sleep 600'
+    read _
+"""
+
+
+@pytest.mark.parametrize("nested", [[], ["--nested"]], ids=["default", "nested"])
+@pytest.mark.parametrize("ending", ["exit", "SIGTERM", "SIGKILL"])
+def test_every_process_and_the_temporary_folder_end_with_the_run(ending, nested, laptop):
+    gate = laptop.start("sh", "-c", WITH_A_DAEMON, flags=nested)
+    assert gate.stdout.readline()
+    pids = descendants(gate.pid)
+    assert any(b"sleep" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in pids[1:])
     assert any(laptop.temporary.iterdir())
-    with open(ctypes.CDLL(None).syscall(PIDFD_OPEN, int(keeper), 0)) as exited:
-        gate.send_signal(ending)
+    exits = [
+        laptop.stack.enter_context(open(ctypes.CDLL(None).syscall(PIDFD_OPEN, pid, 0)))  # noqa: SIM115
+        for pid in pids
+    ]
+    if ending == "exit":
+        gate.stdin.close()
+    else:
+        gate.send_signal(signal.Signals[ending])
+    for exited in exits:
         assert select.select([exited], [], [], PATIENCE)[0]
     gate.wait(PATIENCE)
     assert not any(laptop.temporary.iterdir())
 
 
+def test_without_isolation_a_process_that_outlives_the_run_is_named(laptop):
+    gate = laptop.start("sh", "-c", WITH_A_DAEMON, flags=NO_ISOLATE)
+    daemon = int(gate.stdout.readline())
+    gate.stdin.close()
+    gate.wait(PATIENCE)
+    os.kill(daemon, signal.SIGKILL)
+    assert re.search(rf"still running.*\b{daemon}\b", notices(gate.stderr.read()))
+
+
+def test_ps_shows_the_commands_own_processes(laptop):
+    assert laptop.isolated("sh", "-c", "cat /proc/$$/comm; true").stdout == "sh\n"
+
+
+@pytest.mark.parametrize(
+    ("stopper", "mode"),
+    [("ctrl-z", []), ("ctrl-z", NO_ISOLATE), ("itself", [])],
+    ids=["isolated", "plain", "stops-itself"],
+)
+def test_a_shell_stops_the_run_and_resumes_it(stopper, mode, laptop):
+    screen = Terminal(laptop)
+    stop = "kill -TSTP $$" if stopper == "itself" else ""
+    laptop.write(
+        "job", f"echo started\n{stop}\nread word; echo got $word; curl -sS {GOOD} | wc -c; exit 7"
+    )
+    screen.start("env", "PS1=prompt>", "bash", "--norc", "--noediting", "-i")
+    screen.until("prompt>")
+    screen.type(f"$FETCHGATE run {' '.join(mode)} -- sh job\n")
+    screen.until("started")
+    if stopper == "ctrl-z":
+        screen.type("\x1a")
+    screen.until("Stopped")
+    screen.until("prompt>")
+    screen.type("echo $((6 * 7))\n")
+    screen.until("42")
+    screen.type("fg\n")
+    screen.until("sh job")
+    screen.type("on\n")
+    shown = screen.until("prompt>")
+    assert shown.split()[-4:-1] == ["got", "on", str(len(TEXT))]
+    screen.type("echo status $?.\n")
+    screen.until("status 7.")
+
+
+@both_modes
+def test_a_notice_waits_while_the_terminal_is_in_raw_mode(mode, laptop):
+    screen = Terminal(laptop)
+    screen.start(
+        os.environ["FETCHGATE"], "run", *mode, "--", *probe("full_screen", "curl", "-s", BAD)
+    )
+    shown = screen.until("press a key")
+    screen.type("k")
+    assert "type_not_allowed" not in shown + screen.until("leaving")
+    # The command is still running.
+    screen.until("type_not_allowed")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--isolate --a2a 8080:8000 --publish 9000:8000", "past the A2A relay"),
-        ("--isolate --publish 9000:3000 --forward 3000", "--forward 3000"),
-        ("--isolate --socket missing", "--socket missing"),
-        ("--forward 3000", "--isolate"),
+        ("--a2a 8080:8000 --publish 9000:8000", "past the A2A relay"),
+        ("--publish 9000:3000 --forward 3000", "--forward 3000"),
+        ("--socket missing", "missing: No such file"),
+        ("--no-isolate --forward 3000", "--no-isolate"),
     ],
 )
 def test_a_usage_error_starts_nothing(flags, message, laptop):
-    done = laptop.plain("echo", "started", flags=flags.split())
+    done = laptop.isolated("echo", "started", flags=flags.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
 
@@ -100,13 +178,39 @@ def test_a_published_port_that_is_taken_starts_nothing(laptop):
 
 
 @pytest.mark.parametrize("limit", ["max_user_namespaces", "max_net_namespaces"])
-def test_with_namespaces_forbidden_nothing_starts_and_the_message_gives_the_fix(limit, laptop):
+def test_with_namespaces_forbidden_one_line_says_so_and_isolate_makes_it_an_error(limit, laptop):
     # The limit belongs to this new user namespace, and the user could not set the machine's.
     own = ["unshare", "--user", "--map-current-user", "--keep-caps"]
     forbid = f'echo 0 > /proc/sys/user/{limit} && exec setpriv --inh-caps=-all "$@"'
     laptop.configure(*own, "sh", "-c", forbid, "-")
-    done = laptop.isolated("echo", "started")
+    done = laptop.isolated(*CURL, GOOD)
+    assert (done.returncode, done.stdout) == (0, TEXT)
+    (warning,) = [line for line in done.stderr.splitlines() if "fetchgate: using" not in line]
+    assert f"sudo sysctl user.{limit}=" in warning
+    assert laptop.audited("code") == [(None,)]
+
+    done = laptop.isolated("echo", "started", flags=["--isolate"])
     assert (done.returncode, done.stdout) == (1, "")
     assert f"sudo sysctl user.{limit}=" in done.stderr
     assert not any(laptop.temporary.iterdir())
-    assert laptop.plain("echo", "started").stdout == "started\n"
+    done = laptop.plain("echo", "started")
+    assert (done.stdout, "sysctl" in done.stderr) == ("started\n", False)
+
+    laptop.configure(*own, "sh", "-c", forbid, "-", run={"isolate": True})
+    assert laptop.isolated("echo", "started").stdout == ""
+
+
+def test_roots_privileges_are_named_after_a_failure_but_not_after_a_stop(laptop):
+    laptop.user = laptop.host.enter
+    laptop.configure(state_dir="root-state", log={"file": "/dev/null"})
+    laptop.gate.environment.pop("TMPDIR")
+    change = ["chown", "1001", laptop.write("file", "")]
+    refused = laptop.isolated(*change)
+    assert refused.returncode != 0
+    assert "--no-isolate" in notices(refused.stderr)
+    assert laptop.plain(*change).returncode == 0
+
+    gate = laptop.start("sh", "-c", "echo; exec sleep 600")
+    assert gate.stdout.readline()
+    gate.terminate()
+    assert notices(gate.communicate(timeout=PATIENCE)[1]) == ""

@@ -12,6 +12,7 @@ from agents.files import PNG, RECEIPT, inline_part, pdf, pdf_part, sha256
 from agents.model import ANSWER, files_in
 from agents.stage import script
 from harness.api import accepted, request
+from harness.gate import NO_ISOLATE
 
 STATEMENT = pdf(9_000_000)
 BOTH = [("image/png", sha256(PNG)), ("application/pdf", sha256(STATEMENT))]
@@ -25,16 +26,21 @@ def framework(request):
     return request.param
 
 
-def start(stage, framework, deliver, *arguments):
+def start(stage, framework, deliver, *arguments, flags=()):
     gate, model = stage.gate(a2a={"deliver": deliver}), stage.model.address
     command = script(f"{framework}_agent.py", framework)
-    return stage.behind(gate, command, model, *arguments, flags=["--model", urlsplit(model).netloc])
+    return stage.behind(
+        gate, command, model, *arguments, flags=[*flags, "--model", urlsplit(model).netloc]
+    )
 
 
 @pytest.fixture(scope="module")
 def doors(framework, stage, sdks):
     """A caller at the relay, and one at the agent's own port."""
-    agent, (sdk, version) = start(stage, framework, "deferred"), CALLERS[framework]
+    agent, (sdk, version) = (
+        start(stage, framework, "deferred", flags=NO_ISOLATE),
+        CALLERS[framework],
+    )
     return [Caller(sdks[sdk], url, version=version) for url in (agent.url, agent.own_url)]
 
 

@@ -13,6 +13,7 @@ from agents.model import ANSWER, files_in
 from agents.stage import HERE, script
 from agents.webhook import Webhook
 from harness.api import accepted, request
+from harness.gate import NO_ISOLATE
 from harness.peers import SdkError
 
 STATEMENT = pdf(50_000)
@@ -42,7 +43,10 @@ def shops(stage, node_script):
         "js": ({}, node_script(HERE / "js_agent.mjs", "a2ajs")),
     }
     gates = {sdk: stage.gate(a2a=settings) for sdk, (settings, *_) in agents.items()}
-    return {sdk: (stage.behind(gates[sdk], *how), gates[sdk]) for sdk, (_, *how) in agents.items()}
+    return {
+        sdk: (stage.behind(gates[sdk], *how, flags=NO_ISOLATE), gates[sdk])
+        for sdk, (_, *how) in agents.items()
+    }
 
 
 def statement(stage):
@@ -132,7 +136,9 @@ def essence(answer):
 def agno(stage):
     # Agno fails on any inline file.
     gate = stage.gate(a2a={"deliver": "link"})
-    return stage.behind(gate, script("agno_agent.py", "agno"), stage.model.address, JWT_KEY), gate
+    return stage.behind(
+        gate, script("agno_agent.py", "agno"), stage.model.address, JWT_KEY, flags=NO_ISOLATE
+    ), gate
 
 
 @pytest.mark.parametrize("verb", ["send", "stream"])

@@ -10,6 +10,7 @@ from agents.conversations import Conversation, form, json_body, pages
 from agents.files import sha256
 from agents.outline import outline
 from harness.api import request
+from harness.gate import NO_ISOLATE
 
 WAYS = [
     (sdk, binding, version)
@@ -23,7 +24,7 @@ UNIQUE_HEADERS = {"date", "fetchgate-request-id"}
 @pytest.fixture(scope="module")
 def agent(stage):
     gate = stage.gate(a2a={"pass": ["/pages/upload"], "encode_twice": True})
-    return stage.behind(gate, scripted.command())
+    return stage.behind(gate, scripted.command(), flags=NO_ISOLATE)
 
 
 @pytest.mark.parametrize("seed", range(CONVERSATIONS))

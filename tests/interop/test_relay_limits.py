@@ -10,6 +10,7 @@ from agents.files import inline_part, pdf, pdf_part, sha256
 from agents.model import ANSWER, files_in
 from agents.outline import content_of
 from agents.stage import HERE
+from harness.gate import NO_ISOLATE
 from harness.peers import SdkError
 
 INVOICE = pdf(9_000_000)
@@ -25,7 +26,7 @@ def invoice(stage):
 
 @pytest.fixture(scope="module")
 def js_agent(stage, node_script):
-    return stage.behind(stage.gate(), node_script(HERE / "js_agent.mjs", "a2ajs"))
+    return stage.behind(stage.gate(), node_script(HERE / "js_agent.mjs", "a2ajs"), flags=NO_ISOLATE)
 
 
 @each_send

@@ -18,7 +18,7 @@ from agents.outline import content_of
 from agents.stage import AGENT_ENVIRONMENT, HERE, READY
 from harness.api import accepted, request
 from harness.downloaders import SOURCES
-from harness.gate import PATIENCE, Lines
+from harness.gate import NO_ISOLATE, PATIENCE, Lines
 from harness.peers import SdkError
 
 HOST, RECEIVER = "11.0.0.1", "11.0.0.2"
@@ -83,7 +83,7 @@ def assert_notified(caller, received):
     assert last["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
 
 
-@pytest.mark.parametrize("flags", [[], ["--isolate"]], ids=["plain", "isolated"])
+@pytest.mark.parametrize("flags", [NO_ISOLATE, []], ids=["plain", "isolated"])
 def test_the_python_sdks_validator_lets_whole_notifications_through(flags, laptop, received, sdk):
     start_python(laptop, flags)
     assert_notified(Caller(sdk, RELAY), received)
@@ -96,7 +96,7 @@ def test_a_webhook_still_works_after_a_restart(laptop, received, sdk):
     process.wait(PATIENCE)
 
     # This agent has forgotten its webhooks. It is reminded past the relay, as by a database.
-    _, output = start_python(laptop)
+    _, output = start_python(laptop, NO_ISOLATE)
     agent = Caller(sdk, AGENT)
     assert_notified(agent, received)
 
@@ -118,11 +118,11 @@ def delivery(laptop, programs, flags):
 def test_under_isolation_a_sender_that_dials_only_public_addresses_delivers(
     laptop, programs, received
 ):
-    assert delivery(laptop, programs, ["--isolate"]) == "200 OK"
+    assert delivery(laptop, programs, []) == "200 OK"
     _, body = received.get_nowait()
     assert json.loads(body)["statusUpdate"]["taskId"] == "t-1"
 
 
 def test_without_isolation_that_sender_refuses_the_proxy(laptop, programs, received):
-    assert "127.0.0.1 is not public" in delivery(laptop, programs, [])
+    assert "127.0.0.1 is not public" in delivery(laptop, programs, NO_ISOLATE)
     assert received.empty()

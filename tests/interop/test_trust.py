@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.gate import NO_ISOLATE
 from jobs.parquet import duckdb
 
 TABLE = b"id\n1\n"
@@ -27,15 +28,22 @@ every_client = pytest.mark.parametrize("client", SETTINGS)
 
 
 @every_client
-def test_one_setting_makes_the_client_work_under_run(client, fetchgate, origin):
+def test_one_setting_makes_the_client_work_without_isolation(client, fetchgate, origin):
     gate = fetchgate()
-    assert gate.run(*client(origin.file("/table.csv", TABLE), trusts=True)).returncode == 0
+    assert (
+        gate.run(
+            *client(origin.file("/table.csv", TABLE), trusts=True), flags=NO_ISOLATE
+        ).returncode
+        == 0
+    )
     assert (gate.folder / "saved").read_bytes() == TABLE
 
 
 @every_client
 def test_without_it_the_client_fails_and_the_notice_names_it(client, fetchgate, origin):
-    done = fetchgate().run(*client(origin.file("/table.csv", TABLE), trusts=False))
+    done = fetchgate().run(
+        *client(origin.file("/table.csv", TABLE), trusts=False), flags=NO_ISOLATE
+    )
     assert (done.returncode != 0, origin.connections) == (True, 0)
     notices = [line for line in done.stderr.splitlines() if line.startswith("fetchgate: ")]
     assert any(SETTINGS[client] in notice for notice in notices)

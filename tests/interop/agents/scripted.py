@@ -23,4 +23,4 @@ def hold(caller: Caller, size: int = 100, **configuration: Any) -> str:
 
 
 def release(agent: Agent, task_id: str) -> None:
-    accepted(request("POST", f"{agent.own_url}/release/{task_id}"))
+    accepted(request("POST", f"{agent.url}/release/{task_id}"))

@@ -41,7 +41,10 @@ READY = re.compile(r"(?:Uvicorn|Agent) running on (\S+)")
 
 @dataclass
 class Agent:
-    """Peers call it at `url`. `own_url` is where the agent itself listens."""
+    """Peers call it at `url`. `own_url` is where the agent itself listens.
+
+    Behind the relay, a test can reach `own_url` only with --no-isolate.
+    """
 
     url: str
     own_url: str

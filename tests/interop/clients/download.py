@@ -77,6 +77,14 @@ def with_boto3(url: str) -> None:
         write(block)
 
 
+def with_pyarrow(url: str) -> None:
+    from pyarrow.fs import S3FileSystem
+
+    parts = urlsplit(url)
+    s3 = S3FileSystem(endpoint_override=parts.netloc, region="us-east-1", anonymous=True)
+    write(s3.open_input_stream(parts.path[1:]).read())
+
+
 def with_aiohttp_defaults(url: str) -> None:
     with_aiohttp(url, trust_env=False)
 

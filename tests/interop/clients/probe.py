@@ -1,4 +1,4 @@
-"""probe.py VERB ARGUMENT…: tries one thing that `--isolate` must allow or forbid, or raises."""
+"""probe.py VERB ARGUMENT…: tries one thing that isolation must allow or forbid, or raises."""
 
 import ctypes
 import fcntl
@@ -65,13 +65,18 @@ def careful_fetch(host: str, path: str, *networks: str) -> None:
     sys.stdout.buffer.write(connection.getresponse().read())
 
 
+def _parent() -> Path:
+    """In a PID namespace, the only process of fetchgate's is the first."""
+    return Path(f"/proc/{os.getppid() or 1}")
+
+
 def parent_environment() -> None:
-    sys.stdout.buffer.write(Path(f"/proc/{os.getppid()}/environ").read_bytes())
+    sys.stdout.buffer.write((_parent() / "environ").read_bytes())
 
 
 def parent_memory() -> None:
     """Prints the top of its stack, where the environment is."""
-    parent = Path(f"/proc/{os.getppid()}")
+    parent = _parent()
     with open(parent / "mem", "rb") as memory:
         (end,) = re.findall(r"-(\w+) .*\[stack]", (parent / "maps").read_text())
         sys.stdout.buffer.write(os.pread(memory.fileno(), 8192, int(end, 16) - 8192))
@@ -103,16 +108,33 @@ def interrupted(*command: str) -> None:
     sys.exit(signal.SIGINT in signal.sigpending())
 
 
-def own_server(address: str) -> None:
+def own_server(address: str, port: str = "0") -> None:
     """Prints what a server of its own answers, to a client that heeds the proxy variables."""
     from http.server import HTTPServer, SimpleHTTPRequestHandler
     from threading import Thread
     from urllib.request import urlopen
 
     Path("index.html").write_text("my own page")
-    server = HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler)
+    server = HTTPServer(("", 0), SimpleHTTPRequestHandler, bind_and_activate=False)
+    server.socket = socket.create_server(
+        ("::", int(port)), family=socket.AF_INET6, dualstack_ipv6=True
+    )
     Thread(target=server.serve_forever, daemon=True).start()
-    print(urlopen(f"http://{address}:{server.server_port}").read().decode())
+    print(urlopen(f"http://{address}:{server.socket.getsockname()[1]}").read().decode())
+
+
+def full_screen(*command: str) -> None:
+    """Runs the command with the terminal in raw mode, which lasts until a key is pressed."""
+    import subprocess
+    import tty
+
+    before = tty.setraw(0)
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+    os.write(2, b"press a key")
+    os.read(0, 1)
+    os.write(2, b"leaving")
+    termios.tcsetattr(0, termios.TCSADRAIN, before)
+    os.read(0, 1)
 
 
 def workers(method: str) -> None:

@@ -34,6 +34,8 @@ class Downloaders:
                 return [*java, "-cp", self._java, "Download", library, url]
             case ["node" | "node20" as node, library]:
                 return [tools.program(node, "node"), self._script, library, url]
+            case ["pyarrow"]:
+                return [tools.program(client, "python"), SOURCES / "download.py", client, url]
             case _:
                 return [sys.executable, SOURCES / "download.py", client, url]
 

@@ -15,6 +15,7 @@ import tomli_w
 
 type Word = str | Path
 PATIENCE = 120
+NO_ISOLATE = ["--no-isolate"]
 
 
 class Fetchgate:

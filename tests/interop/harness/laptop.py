@@ -1,4 +1,4 @@
-"""A user with no privileges, who runs commands with `--isolate` and without. It needs root."""
+"""A user with no privileges, who runs commands with isolation and without. It needs root."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import pytest
 from . import tools
 from .authority import Authority
 from .downloaders import SOURCES, Downloaders
-from .gate import Fetchgate, Word, finish
+from .gate import NO_ISOLATE, Fetchgate, Word, finish
 from .network import ORIGIN4, Network
 
 USER = 1000
@@ -27,6 +27,7 @@ WITHOUT_LANDLOCK = [sys.executable, SOURCES / "without_landlock.py"]
 OLD_KERNEL = "cannot close every Unix socket"
 
 both_ways = pytest.mark.parametrize("before", [[], BARE], ids=["proxied", "captured"])
+both_modes = pytest.mark.parametrize("mode", [[], NO_ISOLATE], ids=["isolated", "plain"])
 both_kernels = pytest.mark.parametrize("kernel", [[], WITHOUT_LANDLOCK], ids=["this", "old"])
 
 type Done = subprocess.CompletedProcess[str]
@@ -68,10 +69,25 @@ class Laptop(Network):
         return keyboard, terminal
 
     def plain(self, *command: Word, flags: Sequence[str] = ()) -> Done:
-        return self.gate.run(*command, flags=flags)
+        return self.gate.run(*command, flags=[*NO_ISOLATE, *flags])
 
     def isolated(self, *command: Word, flags: Sequence[str] = ()) -> Done:
-        return self.gate.run(*command, flags=["--isolate", *flags])
+        return self.gate.run(*command, flags=flags)
+
+    def write(self, name: str, text: str) -> Path:
+        """A file of the user's own, below their home."""
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        for own in (path, *path.parents[: name.count("/")]):
+            os.chown(own, USER, USER)
+        return path
+
+    def replace(self, path: str, text: str) -> None:
+        """Gives one of the system's files this text, on this machine alone."""
+        copy = self.home / f"system-{Path(path).name}"
+        copy.write_text(text)
+        self.host.run("mount", "--bind", copy, path)
 
     def directly(self, *command: Word) -> Done:
         """As the same user, with no fetchgate."""
@@ -98,6 +114,18 @@ class Laptop(Network):
         self, name: Word, kind: socket.SocketKind = socket.SOCK_STREAM
     ) -> socket.socket:
         return self.stack.enter_context(self.host.listen_unix(str(name), kind))
+
+
+def notices(errors: str) -> str:
+    """What fetchgate said, among all that is on stderr."""
+    lines = errors.splitlines(keepends=True)
+    own = (line for line in lines if line.startswith("fetchgate: "))
+    return "".join(it for it in own if OLD_KERNEL not in it and "using the policy" not in it)
+
+
+def when_told(*command: Word) -> list[Word]:
+    """Prints an empty line, and runs the command once it has read one."""
+    return ["sh", "-c", 'echo; read _; exec "$@"', "-", *command]
 
 
 def probe(verb: str, *arguments: Word) -> list[Word]:

@@ -1,0 +1,133 @@
+"""An isolated command cannot change fetchgate's policy or log, or get at its secrets."""
+
+import os
+
+import pytest
+
+from harness.laptop import CURL, both_kernels
+from harness.network import BAD
+
+KEY = "the-real-key"
+NESTED = ["--nested"]
+every_mode = pytest.mark.parametrize("flags", [[], NESTED], ids=["default", "nested"])
+# In a mount namespace of its own, it tries to take away or loosen each mount on the way to $0.
+UNMOUNTING = """
+    exec unshare --user --map-root-user --mount sh -c '
+        echo nested
+        for path in "$0" "${0%/*}" "${0%/*/*}"; do
+            mount -o remount,bind,rw "$path"; umount --lazy "$path"
+        done
+        mkdir -p view; mount --bind "${0%/*}" view
+        eval "$1"' "$0" "$1"
+"""
+
+
+class Files:
+    """The policy, its log and its secret are each two folders deep, and named through links."""
+
+    def __init__(self, laptop):
+        self.laptop = laptop
+        self.secret = laptop.write("keys/work/key", KEY)
+        self.log = laptop.write("logs/work/audit.jsonl", '{"earlier": true}\n')
+        credential = {"file": str(laptop.home / "to-keys/work/key")}
+        laptop.configure(
+            state_dir=str(laptop.home / "local/state"),
+            log={"file": str(laptop.home / "to-logs/work/audit.jsonl")},
+            rule=[{"hosts": ["api.test"], "action": "api", "credential": credential}],
+        )
+        self.policy = laptop.write("policies/work/policy.toml", laptop.gate.file.read_text())
+        links = "ln -s keys to-keys; ln -s logs to-logs; ln -s policies/work/policy.toml link.toml"
+        laptop.directly("sh", "-ec", links).check_returncode()
+        laptop.gate.argv[-1] = laptop.home / "link.toml"
+
+    def state(self):
+        names = ["link.toml", "to-logs/work/audit.jsonl", "to-keys/work/key"]
+        paths = [self.laptop.home / name for name in names]
+        return [path.exists() and (path.read_text(), path.stat().st_mode) for path in paths]
+
+
+@pytest.fixture
+def files(laptop):
+    return Files(laptop)
+
+
+CHANGES = [
+    change.format(path=path, folder=path.rpartition("/")[0], top=path.partition("/")[0])
+    for path in ("policies/work/policy.toml", "logs/work/audit.jsonl", "keys/work/key")
+    for change in (
+        "echo '#' >> {path}",
+        ": > {path}",
+        "chmod 666 {path}",
+        "rm {path}",
+        "echo > new && mv new {path}",
+        "ln {path} hard && echo '#' >> hard",
+        "mv {folder} moved",
+        "mv {top} moved",
+    )
+] + ["ln -sf /dev/null link.toml", "rm to-logs", "ln -sfn . to-keys"]
+
+
+@both_kernels
+@every_mode
+def test_no_change_reaches_the_policy_the_log_or_a_secret(flags, kernel, files, laptop):
+    laptop.gate.argv[len(laptop.user) : len(laptop.user)] = kernel
+    before = files.state()
+    each = 'for change; do sh -c "$change" && echo "$change"; done; echo finished'
+    assert laptop.isolated("sh", "-c", each, "-", *CHANGES, flags=flags).stdout == "finished\n"
+    assert files.state() == before
+
+
+def test_without_isolation_each_of_those_changes_works(files, laptop):
+    kept = "policies logs keys link.toml to-logs to-keys"
+    each = f"""for change; do
+        copy=$(mktemp -d) && cp -a {kept} "$copy" && (cd "$copy" && sh -c "$change") || exit
+    done"""
+    assert laptop.plain("sh", "-c", each, "-", *CHANGES).returncode == 0
+    assert laptop.plain("cat", files.secret).stdout == KEY
+
+
+def test_with_nested_no_mount_can_be_undone(files, laptop):
+    before = files.state()
+    for path in (files.policy, files.log, files.secret):
+        use = f'for f in "$0" view/{path.name}; do cat "$f"; echo "#" >> "$f"; done'
+        done = laptop.isolated("sh", "-c", UNMOUNTING, path, use, flags=NESTED)
+        assert done.stdout.startswith("nested\n")
+        assert KEY not in done.stdout
+    assert files.state() == before
+
+
+@every_mode
+def test_the_command_cannot_read_a_secret_which_is_still_sent(flags, files, laptop):
+    script = "cat keys/work/key to-keys/work/key; curl -sS https://api.test/good.txt > /dev/null"
+    done = laptop.isolated("sh", "-c", script, flags=flags)
+    assert (done.returncode, done.stdout) == (0, "")
+    assert KEY in str(laptop.origin.requests[0].headers)
+
+
+def test_the_files_beside_them_stay_the_users(files, laptop):
+    script = "cd policies/work && echo mine > a && mv a b && mv b ../../c && cat ../../c"
+    assert laptop.isolated("sh", "-c", script).stdout == "mine\n"
+
+
+def test_the_log_of_the_flag_is_written_but_not_by_the_command(laptop):
+    script = f"{' '.join(CURL)} {BAD}; : > flag.jsonl"
+    assert laptop.isolated("sh", "-c", script, flags=["--log", "flag.jsonl"]).returncode != 0
+    assert "type_not_allowed" in (laptop.home / "flag.jsonl").read_text()
+
+
+@every_mode
+def test_a_daemons_ca_key_and_control_socket_are_out_of_reach(flags, laptop):
+    laptop.configure(state_dir="local/state")
+    laptop.stack.callback(laptop.gate.serve().stop)
+    reload = [os.environ["FETCHGATE"], "--config", laptop.gate.file, "reload"]
+    search = ["grep", "-rl", "PRIVATE KEY", "local"]
+    assert laptop.isolated(*search, flags=flags).stdout == ""
+    assert laptop.isolated(*reload, flags=flags).returncode != 0
+    for folder in ("local", "local/state", "local/state/ca", "local/state/control"):
+        assert "busy" in laptop.isolated("mv", folder, "moved", flags=flags).stderr
+    if flags:
+        use = 'grep -r "PRIVATE KEY" local view'
+        done = laptop.isolated("sh", "-c", UNMOUNTING, "local/state/ca", use, flags=flags)
+        assert done.stdout == "nested\n"
+    assert laptop.plain(*search).stdout.startswith("local/state/ca/")
+    assert laptop.plain(*reload).returncode == 0
