@@ -14,7 +14,7 @@ import pytest
 
 from desktop.client import CHROMIUM
 from harness import tools
-from harness.gate import NO_ISOLATE, Lines
+from harness.gate import NO_ISOLATE
 from harness.laptop import (
     BARE,
     CURL,
@@ -213,7 +213,7 @@ def test_a_database_is_refused_with_a_notice_and_works_with_that_forward(host, f
     )
     options = ["--bind", address, "--protected-mode", "no", "--save", ""]
     server = laptop.spawn(*machine.enter, tools.program("servers", "redis-server"), *options)
-    Lines(server.stdout).until(re.compile("Ready to accept").search)
+    assert any("Ready to accept" in line for line in server.stdout)
     count = [tools.program("servers", "redis-cli"), "-h", host, "incr", "visits"]
     refused = laptop.isolated(*count)
     assert refused.returncode != 0
@@ -324,3 +324,20 @@ def test_a_flag_wins_over_the_run_table(isolate, flags, is_isolated, laptop):
     done = laptop.gate.run(*network, flags=flags)
     assert done.returncode == 0
     assert (done.stdout != laptop.directly(*network).stdout) == is_isolated
+
+
+def wrapped_server(laptop, *flags, outer=()):
+    """An agent under `run` starts a server that `wrap` has put behind fetchgate."""
+    server = ["sh", "-c", "echo started >&2; exec cat"]
+    return laptop.isolated(os.environ["FETCHGATE"], "mcp", *flags, "--", *server, flags=outer)
+
+
+def test_a_wrapped_mcp_server_starts_under_a_run_with_the_same_policy(laptop):
+    assert "started\n" in wrapped_server(laptop, "--config", laptop.gate.file).stderr
+
+
+@pytest.mark.parametrize("outer", [[], ["--nested"]], ids=["default", "nested"])
+def test_a_guard_inside_a_run_gives_no_false_advice(outer, laptop):
+    errors = wrapped_server(laptop, "--guard", outer=outer).stderr
+    assert "started\n" in errors
+    assert not re.search("tried sudo|Docker", notices(errors))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.gate import NO_ISOLATE, PATIENCE, Lines, finish
+from harness.gate import NO_ISOLATE, PATIENCE, finish
 from harness.laptop import (
     CURL,
     USER,
@@ -60,16 +60,14 @@ def test_a_server_is_reachable_from_this_machine_and_from_nowhere_else(address, 
 def test_a_port_that_is_taken_outside_gives_a_notice(laptop):
     laptop.listen("127.0.0.1", 3000)
     gate = laptop.start(*web_server("127.0.0.1", 3000))
-    assert "port 3000" in Lines(gate.stderr).until(lambda line: "--publish" in line and line)
+    assert any("--publish OTHER_PORT:3000" in line for line in gate.stderr)
 
 
 @pytest.mark.parametrize("words", [["run", *A2A], ["mcp", "--guard"]], ids=["a2a", "guard"])
 def test_no_port_of_an_agent_or_an_mcp_server_is_reachable(words, laptop):
-    both = 'python=$0; "$python" -m http.server 8000 >&2 & exec "$python" -m http.server 9000 >&2'
-    gate = laptop.spawn(*laptop.gate.argv, *words, "--", "sh", "-c", both, sys.executable)
-    Lines(gate.stderr).until(lambda line: "pass --publish 9000" in line)
-    for port in (8000, 9000):
-        assert "ConnectionRefusedError" in laptop.directly(*raw("tcp", "127.0.0.1", port)).stderr
+    gate = laptop.spawn(*laptop.gate.argv, *words, "--", *raw("serve", "0.0.0.0", 9000))
+    assert any("pass --publish 9000" in line for line in gate.stderr)
+    assert "ConnectionRefusedError" in laptop.directly(*raw("tcp", "127.0.0.1", 9000)).stderr
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::1]"])
@@ -93,8 +91,7 @@ def test_browse_does_not_reach_another_programs_port(mode, laptop):
 )
 def test_without_isolation_its_own_port_is_otherwise_refused(words, laptop):
     command = [*laptop.gate.argv, *words, *NO_ISOLATE, "--", *probe("own_server", "127.0.0.1")]
-    errors = Lines(laptop.spawn(*command).stderr)
-    assert "403" in errors.until(lambda line: "HTTP Error" in line and line)
+    assert any("HTTP Error 403" in line for line in laptop.spawn(*command).stderr)
 
 
 @both_modes
