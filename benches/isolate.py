@@ -63,7 +63,7 @@ def serve(folder: Path) -> str:
     names = socket.socket(type=socket.SOCK_DGRAM)
     names.bind(("127.0.0.1", 0))
     Thread(target=origin.serve_forever, daemon=True).start()
-    Thread(target=dns.serve, args=[names], daemon=True).start()
+    Thread(target=dns.serve, args=[names, dns.answer], daemon=True).start()
     policy = POLICY.format(port=origin.server_port, dns_port=names.getsockname()[1])
     (folder / "fetchgate.toml").write_text(policy)
     return f"https://{HOST}:{origin.server_port}/file"
