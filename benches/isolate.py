@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `--isolate` adds to `fetchgate run`. Prints a table; needs Linux, curl and openssl.
+"""What isolation adds to `fetchgate run`. Prints a table; needs Linux, curl and openssl.
 
 benches/isolate.py [BINARY]    default: $FETCHGATE, or target/release/fetchgate
 """
@@ -63,7 +63,7 @@ def serve(folder: Path) -> str:
     names = socket.socket(type=socket.SOCK_DGRAM)
     names.bind(("127.0.0.1", 0))
     Thread(target=origin.serve_forever, daemon=True).start()
-    Thread(target=dns.serve, args=[names], daemon=True).start()
+    Thread(target=dns.serve, args=[names, dns.answer], daemon=True).start()
     policy = POLICY.format(port=origin.server_port, dns_port=names.getsockname()[1])
     (folder / "fetchgate.toml").write_text(policy)
     return f"https://{HOST}:{origin.server_port}/file"
@@ -93,7 +93,7 @@ def print_table(run: list[str], url: str) -> None:
     def row(name: str, before: float, after: float, change: str, target: str) -> None:
         print(f"| {name} | {before:.1f} ms | {after:.1f} ms | {change} | {target} |")
 
-    plain, isolated = [*run, "--"], [*run, "--isolate", "--"]
+    plain, isolated = [*run, "--no-isolate", "--"], [*run, "--isolate", "--"]
     print("| median | plain | isolated | change | target |\n|---|---|---|---|---|")
     before, after = (it.wall for it in medians(STARTS, [*plain, "true"], [*isolated, "true"]))
     row(f"start and exit, of {STARTS}", before, after, f"{after - before:+.1f} ms", "under 30 ms")
