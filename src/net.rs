@@ -2,6 +2,7 @@
 
 mod http;
 mod listen;
+mod machine;
 mod splice;
 mod upstream;
 mod wire;
@@ -12,6 +13,7 @@ use futures_util::stream::BoxStream;
 pub use self::http::*;
 use crate::refusal::Refusal;
 pub use listen::*;
+pub use machine::{is_this_machine, own_addresses, own_names};
 pub use splice::{IdleTimer, splice};
 pub use upstream::*;
 pub use wire::Wire;

@@ -13,11 +13,11 @@ mod reissue;
 mod transparent;
 mod trust;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONNECTION, HOST, PROXY_AUTHORIZATION};
@@ -42,6 +42,7 @@ use crate::policy::{
 use crate::refusal::{Code, Refusal};
 pub use authority::Authority;
 use login::{Credentials, Login};
+pub use transparent::NoTunnel;
 pub use trust::{TrustFile, TrustFiles};
 
 pub struct Proxy {
@@ -51,8 +52,9 @@ pub struct Proxy {
     rate: RateLimiter,
     /// Requests so far, other than CONNECT.
     requests: AtomicU64,
-    /// The origins for which a command has shown that it trusts our certificate.
-    trusted: Mutex<HashSet<Origin>>,
+    /// For each origin, whether a command has shown that it trusts our certificate.
+    trusted: Mutex<HashMap<Origin, bool>>,
+    pub own_servers: OnceLock<Box<dyn OwnServers>>,
     uploads: Arc<Uploads>,
 }
 
@@ -76,6 +78,12 @@ pub trait Api: Send + Sync {
         request: Request<Upload>,
         call: ApiCall,
     ) -> BoxFuture<'_, Result<Reply, Refusal>>;
+}
+
+/// The servers that the command of a `run` has started.
+pub trait OwnServers: Send + Sync {
+    /// Whether `origin` is one, which the same port of this machine's loopback leads to.
+    fn has<'a>(&'a self, origin: &'a Origin, policy: &'a Policy) -> BoxFuture<'a, bool>;
 }
 
 pub struct ApiCall {
@@ -123,6 +131,7 @@ impl Proxy {
             rate: RateLimiter::default(),
             requests: AtomicU64::new(0),
             trusted: Mutex::default(),
+            own_servers: OnceLock::new(),
             uploads: Arc::default(),
         })
     }
@@ -130,6 +139,13 @@ impl Proxy {
     /// Serves a connection to the proxy port.
     pub async fn serve(self: Arc<Self>, socket: Socket) {
         let (activity, channel) = (socket.activity(), Channel::new(&socket));
+        self.serve_http(socket, activity, false, channel).await;
+    }
+
+    /// The same, for one whose every request is refused.
+    pub async fn turn_away(self: Arc<Self>, socket: Socket, refusal: Refusal) {
+        let channel = Channel { objection: Some(refusal), ..Channel::new(&socket) };
+        let activity = socket.activity();
         self.serve_http(socket, activity, false, channel).await;
     }
 
@@ -191,6 +207,10 @@ impl Proxy {
         let purpose = if expect.is_empty() { Purpose::Service } else { Purpose::PeerFile };
         let method = request.method().clone();
         let mut decision = config.policy.decide(&target, &method, client, purpose);
+        if purpose == Purpose::Service {
+            decision =
+                self.own_server(config, &target.origin, Action::Api).await.unwrap_or(decision);
+        }
         let is_objected = !decision.verdict.as_ref().is_ok_and(Vec::is_empty);
         if is_objected && method == Method::POST && config.relay_serves(client) {
             let Generation { peers, a2a, .. } = &*generation;
@@ -215,7 +235,7 @@ impl Proxy {
             (effect, may_carry_credential) = (Some(Effect::Upload), upload.may_carry_credential);
         }
         let extra = extra_in(&mut request, &decision).await;
-        if effect.is_some() || extra.is_some() {
+        if (effect.is_some() || extra.is_some()) && !decision.rule.is_for_own_server() {
             let ask = Ask::new(&target, &method, client, purpose);
             decision = config.policy.judge(&Ask { effect: effect.as_ref(), extra, ..ask });
         }
@@ -270,6 +290,21 @@ impl Proxy {
         }
     }
 
+    async fn own_server(
+        &self,
+        config: &Config,
+        origin: &Origin,
+        action: Action,
+    ) -> Option<Decision> {
+        // The usual request need not wait for a look.
+        let servers =
+            self.own_servers.get().filter(|_| origin.port != Scheme::Https.default_port())?;
+        servers
+            .has(origin, &config.policy)
+            .await
+            .then(|| config.policy.own_server(origin, action))?
+    }
+
     fn call_api(
         &self,
         request: Request<Upload>,
@@ -317,7 +352,11 @@ impl Proxy {
         let silence = idle.clone().expired(permit.rule().clone(), target.origin.clone());
         let (url, method, effect) = (target.clone(), method.clone(), effect.clone());
         let (extra, action) = (*extra, permit.action());
+        let is_own_server = permit.rule().is_for_own_server();
         let revoked = self.revocation(login, &target.origin, address, move |policy, client| {
+            if is_own_server {
+                return policy.own_server(&url.origin, action);
+            }
             let ask = Ask::new(&url, &method, client, Purpose::Service);
             let new = policy.judge(&Ask { effect: effect.as_ref(), extra, ..ask });
             let is_as_open =

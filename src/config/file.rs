@@ -10,6 +10,7 @@ use ipnet::{IpNet, Ipv6Net};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::run::{Forward, Isolate, Published};
 use super::values::{DnsServer, HumanDuration, PassedScheme, SecretTable, Text};
 use super::{Auth, Bypass, Deliver, LinkAccess, LogFormat, Outbound};
 use crate::policy::{
@@ -43,6 +44,7 @@ tables! {
         a2a: A2a,
         handles: Handles,
         log: Log,
+        run: Run,
     }
     Listen {
         proxy: Option<Spanned<Text<SocketAddr>>>,
@@ -72,6 +74,7 @@ tables! {
         max_size: Option<Text<Size>>,
         types: Option<Vec<Text<MediaType>>>,
         require_digest: Option<bool>,
+        quiet: Option<bool>,
         hold_for: Option<Text<HumanDuration>>,
         connect_timeout: Option<Text<Duration>>,
         read_timeout: Option<Text<Duration>>,
@@ -158,6 +161,14 @@ tables! {
         show_types: Option<Vec<Text<MediaType>>>,
         embedded: bool,
         max_text: Option<Text<Size>>,
+    }
+    Run {
+        isolate: Option<Text<Isolate>>,
+        nested: bool,
+        forward: Vec<Text<Forward>>,
+        publish: Vec<Text<Published>>,
+        sockets: Vec<PathBuf>,
+        command: Vec<String>,
     }
     Log {
         format: Option<Text<LogFormat>>,

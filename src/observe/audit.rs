@@ -355,7 +355,10 @@ impl Drop for Entry {
             }
             buffer.push(b'\n');
         });
-        if refusal.is_some() && observer.audience == Audience::Wrapper {
+        // On 426, a client goes on without its WebSocket.
+        let is_news = refusal.is_some_and(|it| it.status != StatusCode::UPGRADE_REQUIRED)
+            && !fields.rule.as_ref().is_some_and(|rule| rule.settings.quiet);
+        if is_news && observer.audience == Audience::Wrapper {
             let origin = fields.target.as_ref().map(|url| &url.origin);
             let kind = (&self.method, origin, line.protocol, line.effect, line.repository, refs);
             let last = ended_by

@@ -82,8 +82,8 @@ impl Policy {
 
     /// The highest `max_size` of any rule.
     pub fn largest_file(&self) -> Size {
-        let sizes = self.rules.iter().map(|rule| rule.settings.max_size);
-        sizes.fold(self.fallback.settings.max_size, Size::max)
+        let settings = self.rules.iter().chain([&self.fallback]).map(|rule| &rule.settings);
+        settings.map(|it| it.own_max_size.unwrap_or(it.max_size)).fold(Size(0), Size::max)
     }
 
     pub fn guards_a_model(&self) -> bool {
@@ -151,7 +151,8 @@ impl Policy {
             Some(Extra::Body) => Action::Browse,
             _ => Action::Api,
         };
-        Decision { origin: target.origin.clone(), rule: rule.clone(), action, verdict }
+        let rule = if is_own { rule.for_own_traffic() } else { rule.clone() };
+        Decision { origin: target.origin.clone(), rule, action, verdict }
     }
 
     /// The rule that decides, and whether the path had a part in choosing it.
@@ -212,6 +213,12 @@ impl Policy {
         let mut indexes: Vec<usize> = lists.flatten().copied().collect();
         indexes.sort_unstable();
         indexes.into_iter().map(|index| &self.rules[index]).collect()
+    }
+}
+
+impl Decision {
+    pub fn origin(&self) -> &Origin {
+        &self.origin
     }
 }
 

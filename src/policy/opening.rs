@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use super::protocol::push_paths;
 use super::{
     Action, Ask, Effect, Extra, HostPattern, Mode, Origin, PathPattern, Policy, Purpose,
-    RefPattern, Rule, Scheme, TypeSet, objection, repository,
+    RefPattern, Rule, Scheme, Settings, TypeSet, objection, repository,
 };
 use crate::refusal::Refusal;
 
@@ -69,7 +69,11 @@ impl Opening {
 
     /// All that `rule` allows, at `origin`'s port and by its scheme.
     pub(super) fn for_origin(rule: &Rule, origin: &Origin) -> Self {
-        let overtaken = rule.without_hosts();
+        let mut overtaken = rule.without_hosts();
+        // A decision for the agent's own traffic has `own_max_size` in place of the built-in size.
+        if overtaken.settings.own_max_size.is_some() {
+            overtaken.settings.max_size = Settings::default().max_size;
+        }
         let mut rule = overtaken.clone();
         rule.hosts = vec![HostPattern::exactly(origin.host.clone(), origin.port)];
         rule.settings.allow_http |= origin.scheme == Scheme::Http;

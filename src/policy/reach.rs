@@ -1,11 +1,15 @@
 //! What a policy could allow, before there is a request to judge.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use http::Method;
+use ipnet::IpNet;
 
 use super::host::Scope;
-use super::{Action, Host, Mode, Origin, Policy, Purpose, Rule, objection};
+use super::{
+    Action, Decision, Host, HostPattern, Mode, Origin, Policy, Purpose, Rule, Settings, objection,
+};
 use crate::refusal::Refusal;
 
 impl Policy {
@@ -21,6 +25,44 @@ impl Policy {
                 let ports = usual.filter(|_| pattern.port.is_none()).chain(pattern.port);
                 ports.map(move |port| (only, port))
             })
+        })
+    }
+
+    /// The hosts that a tunnel rule names with this port.
+    pub fn tunnelled_at(&self, port: u16) -> impl Iterator<Item = &Host> {
+        let tunnels = self.rules().iter().filter(|rule| rule.settings.action == Action::Tunnel);
+        tunnels.flat_map(|rule| &rule.hosts).filter_map(move |pattern| match &pattern.scope {
+            Scope::Exactly(host) if pattern.port == Some(port) => Some(host),
+            _ => None,
+        })
+    }
+
+    /// For a server that the agent has started itself, at this port of the loopback. `None` if a rule
+    /// names it.
+    pub fn own_server(&self, origin: &Origin, action: Action) -> Option<Decision> {
+        if self.candidates(origin).iter().any(|rule| rule.hosts != [HostPattern::ANY]) {
+            return None;
+        }
+        let base = &self.fallback().settings;
+        let host = Some(origin.host.clone())
+            .filter(Host::is_loopback)
+            .unwrap_or(Host::Ip(Ipv4Addr::LOCALHOST.into()));
+        let allow_networks = [
+            IpNet::from(IpAddr::from(Ipv4Addr::LOCALHOST)),
+            IpAddr::from(Ipv6Addr::LOCALHOST).into(),
+        ];
+        let settings = Settings {
+            action,
+            allow_http: true,
+            allow_networks: allow_networks.into(),
+            ..base.clone()
+        };
+        let rule = Rule::new(Some(OWN_SERVER.to_owned()), settings).into();
+        Some(Decision {
+            origin: Origin { host, ..origin.clone() },
+            rule,
+            action,
+            verdict: Ok(Vec::new()),
         })
     }
 
@@ -56,7 +98,14 @@ impl Policy {
 }
 
 impl Rule {
+    pub fn is_for_own_server(&self) -> bool {
+        self.label() == OWN_SERVER
+    }
+
     fn can_allow(&self) -> bool {
         self.settings.action != Action::Deny || self.settings.mode == Mode::Report
     }
 }
+
+/// No rule of a file can have such a name.
+const OWN_SERVER: &str = "--own-server";

@@ -45,8 +45,12 @@ pub struct Settings {
     pub deny_networks: Vec<Arc<[IpNet]>>,
     pub max_redirects: u8,
     pub max_size: Size,
+    /// In place of `max_size` for the agent's own traffic, and not for a file that a peer chose.
+    pub own_max_size: Option<Size>,
     pub types: TypeSet,
     pub require_digest: bool,
+    /// Whether `run` leaves its refusals off stderr.
+    pub quiet: bool,
     pub hold_for: Duration,
     pub connect_timeout: Duration,
     pub read_timeout: Duration,
@@ -102,6 +106,14 @@ impl Rule {
             settings: self.settings.clone(),
             inherited: self.inherited.clone(),
         }
+    }
+
+    pub(super) fn for_own_traffic(self: &Arc<Self>) -> Arc<Self> {
+        let Some(max_size) = self.settings.own_max_size else { return self.clone() };
+        Arc::new(Self {
+            settings: Settings { max_size, ..self.settings.clone() },
+            ..(**self).clone()
+        })
     }
 
     /// The name in audit lines.
@@ -189,8 +201,10 @@ impl Default for Settings {
             deny_networks: Vec::new(),
             max_redirects: 0,
             max_size: Size::mib(50),
+            own_max_size: None,
             types: TypeSet::any(),
             require_digest: false,
+            quiet: false,
             hold_for: Duration::from_secs(3),
             connect_timeout: Duration::from_secs(10),
             read_timeout: Duration::from_secs(30),

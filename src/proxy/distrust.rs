@@ -2,6 +2,8 @@
 //! "certificate verify failed", and some just hang up.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::Method;
 
@@ -33,18 +35,37 @@ impl Proxy {
     pub(super) fn note_trust(&self, origin: &Origin) {
         if self.server.observer.audience == Audience::Wrapper {
             let mut trusted = lock(&self.trusted);
-            if trusted.len() < MAX_TRUSTED && !trusted.contains(origin) {
-                trusted.insert(origin.clone());
+            if trusted.len() < MAX_TRUSTED && trusted.get(origin) != Some(&true) {
+                trusted.insert(origin.clone(), true);
             }
         }
     }
 
-    /// Some clients look at the certificate only after the handshake. It is a guess, so it is not logged.
-    pub(super) fn report_unused(&self, origin: &Origin) {
-        // Node opens a spare connection after it has given up on a stream.
-        if lock(&self.trusted).contains(origin) {
-            return;
+    /// Some clients look at the certificate only after the handshake. But Node and Go also open
+    /// connections that they then do not need, so the guess waits for a request on another.
+    pub(super) fn note_unused(self: Arc<Self>, origin: Origin) {
+        let mut trusted = lock(&self.trusted);
+        let is_watched = self.server.observer.audience == Audience::Wrapper;
+        if is_watched && trusted.len() < MAX_TRUSTED && !trusted.contains_key(&origin) {
+            trusted.insert(origin.clone(), false);
+            drop(trusted);
+            tokio::spawn(async move {
+                tokio::time::sleep(PATIENCE).await;
+                if lock(&self.trusted).get(&origin) == Some(&false) {
+                    self.report_unused(&origin);
+                }
+            });
         }
+    }
+
+    /// For a command that has failed, and so will make no more requests.
+    pub fn report_doubts(&self) {
+        let trusted = lock(&self.trusted);
+        trusted.iter().filter(|(_, it)| !**it).for_each(|(origin, _)| self.report_unused(origin));
+    }
+
+    /// It is a guess, so it is not logged.
+    fn report_unused(&self, origin: &Origin) {
         let message = format!(
             "a client finished TLS for {} and left without a request, perhaps because it rejected fetchgate's certificate",
             origin.host
@@ -54,4 +75,5 @@ impl Proxy {
     }
 }
 
+const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_TRUSTED: usize = 1000;

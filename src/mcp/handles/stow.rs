@@ -1,7 +1,7 @@
 //! Stores the files and long texts in any JSON, and puts handles in their place.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -148,8 +148,21 @@ impl Stowing<'_> {
             copies.entry(fingerprint(place.content(self.root))).or_default().add(place);
         }
         let required = files.iter().filter(|place| !place.is_in_text).count();
+        // What is stored may be shared at once, so it cannot be taken back if a limit is met later.
+        let distinct: HashSet<_> = files
+            .iter()
+            .filter(|place| !place.is_in_text && !self.is_kept(&place.label.media_type))
+            .map(|place| fingerprint(place.content(self.root)))
+            .collect();
+        self.allowance.check_count(distinct.len())?;
+        Allowance::new(&self.files.config().limits)
+            .count_bytes(distinct.iter().map(|(size, _)| size).sum())?;
         for place in files {
             let copies = &copies[&fingerprint(place.content(self.root))];
+            // It could not be put back.
+            if place.surroundings.as_ref().is_some_and(|it| !copies.places.contains(it)) {
+                continue;
+            }
             let reserved = if place.is_in_text { required } else { 0 };
             match self.swap(&place, copies, reserved).await {
                 // Invalid base64 stays as the server sent it. The client may still be able to use
@@ -193,7 +206,11 @@ impl Stowing<'_> {
         let block = place.block.as_ref();
         let shown = block.filter(|block| match self.show {
             Some(show) => show.contains(&media_type) && block.can_show(&media_type),
-            None => block.is_image() && media_type.is_visible(),
+            None => {
+                block.is_image()
+                    && media_type.is_visible()
+                    && Size(size) <= MediaType::LARGEST_VISIBLE
+            }
         });
         match shown {
             Some(block) => self.edits.extend(block.shown(root, &media_type, &handle, &caption)),
@@ -326,7 +343,8 @@ impl Copies {
             self.label = Some(place.label.clone());
         }
         self.filename = self.filename.take().or(place.filename.clone());
-        self.places.extend(place.surroundings.clone().filter(|it| !self.places.contains(it)));
+        let is_new = |it: &_| self.places.len() < MOST_PLACES && !self.places.contains(it);
+        self.places.extend(place.surroundings.clone().filter(is_new));
         self.is_in_prose |= place.position == Position::Elsewhere;
     }
 }
@@ -336,3 +354,6 @@ fn fingerprint(content: Written) -> (u64, Vec<u8>) {
     let symbols = content.runs().flat_map(Cow::into_owned).filter(u8::is_ascii_alphanumeric);
     (content.size(), symbols.take(256).collect())
 }
+
+/// For one file. More would not fit in its record.
+const MOST_PLACES: usize = 100;

@@ -28,7 +28,7 @@ impl Opening {
     fn keys(&self) -> Vec<String> {
         let (Origin { host, port, .. }, rule) = (&self.origin, &self.rule);
         let Rule { methods, paths, clients, push, settings: own, .. } = rule;
-        let base: &Settings = rule.inherited.as_deref().unwrap_or(&self.overtaken.settings);
+        let base = rule.inherited.as_deref().unwrap_or(&self.overtaken.settings);
         let denied = own.deny_networks.get(base.deny_networks.len()..).unwrap_or_default().concat();
         let time = |name, of: fn(&Settings) -> Duration| {
             (name, of(own) != of(base), format!("\"{}s\"", of(own).as_secs_f64()))
@@ -53,13 +53,18 @@ impl Opening {
                 own.max_redirects != base.max_redirects,
                 own.max_redirects.to_string(),
             ),
-            ("max_size", own.max_size != base.max_size, quoted(own.max_size)),
+            (
+                "max_size",
+                (own.max_size, own.own_max_size) != (base.max_size, base.own_max_size),
+                quoted(own.max_size),
+            ),
             ("types", own.types != base.types, own.types.to_string()),
             (
                 "require_digest",
                 own.require_digest != base.require_digest,
                 own.require_digest.to_string(),
             ),
+            ("quiet", own.quiet != base.quiet, own.quiet.to_string()),
             ("forward_authorization", rule.forward_authorization, true.to_string()),
             time("hold_for", |it| it.hold_for),
             time("connect_timeout", |it| it.connect_timeout),

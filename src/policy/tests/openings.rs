@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use super::{policy, seeded, url};
+use crate::config::Source;
 use crate::policy::{Action, Ask, Decision, Effect, Extra, Opening, Policy, Purpose, Topology};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -185,7 +186,8 @@ fn a_private_address_is_opened_for_one_host_and_a_metadata_address_never() {
         let rule = policy.decide(&target, &Method::GET, None, Purpose::Service).rule;
         Topology::default().vet(&rule, &target.origin, &[address.parse().unwrap()])
     };
-    let before = policy("rule = [{ hosts = ['*.test'] }]");
+    let browsing = Source { browse: true, state_dir: Some("state".into()), ..Source::default() };
+    let before = browsing.parse("rule = [{ hosts = ['*.test'] }]").unwrap().policy;
     assert!(vet(&before, "a.test", "169.254.169.254").unwrap_err().opening().is_none());
     let refusal = vet(&before, "a.test", "10.0.0.7").unwrap_err();
     let opening = refusal.opening().unwrap();
