@@ -109,7 +109,8 @@ fn written(rules: &[&str], opening: &Opening) -> Vec<String> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    // Each case judges every request under three policies.
+    #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
     #[test]
     fn a_hints_rule_admits_its_request_and_no_other_write(
