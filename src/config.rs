@@ -210,7 +210,9 @@ impl Source {
 
     /// For a command that needs nothing else, and so none of the policy's secrets.
     pub fn find_state_dir(&self) -> Result<PathBuf, ConfigError> {
-        self.interpret(&self.read()?, |file, folder| sections::state_dir(file.state_dir, self, folder))
+        self.interpret(&self.read()?, |file, folder| {
+            sections::state_dir(file.state_dir, self, folder)
+        })
     }
 
     pub fn read(&self) -> Result<String, ConfigError> {

@@ -237,7 +237,8 @@ impl Proxy {
         }
         effect.iter().for_each(|effect| audit.effect(effect));
         if purpose == Purpose::Service {
-            decision = self.own_server(config, &target.origin, Action::Api).await.unwrap_or(decision);
+            decision =
+                self.own_server(config, &target.origin, Action::Api).await.unwrap_or(decision);
         }
 
         let permit = match decision.enforce(&audit) {

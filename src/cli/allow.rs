@@ -37,7 +37,8 @@ pub struct Allow {
 impl Allow {
     pub(super) fn run(self, source: &Source) -> Result<Done, Failure> {
         let (state_dir, url) = (source.find_state_dir()?, std::env::var(URL_VARIABLE).ok());
-        let request = |term| Request::Allow(Approval { id: self.id.clone(), term, url: url.clone() });
+        let request =
+            |term| Request::Allow(Approval { id: self.id.clone(), term, url: url.clone() });
         let failed = |why: String| Failure::Io(io::Error::other(why));
         let mut answers = Sockets::ask_all(&state_dir, &request(None))?;
         answers.retain(|(_, answer)| !matches!(answer, Answer::NotMine));
@@ -45,8 +46,17 @@ impl Allow {
             [(daemon, Answer::Ok(description))] => print(description).map(|_| daemon)?,
             [(_, Answer::Failed(why))] => return Err(failed(why.clone())),
             [] if url.is_some() => return Err(failed(format!("{UNKNOWN} {FROM_INSIDE}"))),
-            [] => return Err(failed(format!("{UNKNOWN} Its state folder must be {}", state_dir.display()))),
-            _ => return Err(failed("several runs have a refusal whose id starts so; give more of it".into())),
+            [] => {
+                return Err(failed(format!(
+                    "{UNKNOWN} Its state folder must be {}",
+                    state_dir.display()
+                )));
+            }
+            _ => {
+                return Err(failed(
+                    "several runs have a refusal whose id starts so; give more of it".into(),
+                ));
+            }
         };
         let (term, how_long) = match (self.once, self.always) {
             (true, _) => (Term::Once, "for one use"),
@@ -74,10 +84,13 @@ fn agrees(how_long: &str) -> Result<bool, Failure> {
 }
 
 fn parse_id(text: &str) -> Result<String, String> {
-    let is_id = text.len() >= Offers::ID_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_id =
+        text.len() >= Offers::ID_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let wrong = || format!("an id has at least {} hex digits, as in 3f9a1c", Offers::ID_LENGTH);
     is_id.then(|| text.to_ascii_lowercase()).ok_or_else(wrong)
 }
 
-const UNKNOWN: &str = "no running fetchgate has a recent refusal with that id that a rule may lift.";
-const FROM_INSIDE: &str = "An agent cannot approve itself: its user has to run this in another terminal";
+const UNKNOWN: &str =
+    "no running fetchgate has a recent refusal with that id that a rule may lift.";
+const FROM_INSIDE: &str =
+    "An agent cannot approve itself: its user has to run this in another terminal";

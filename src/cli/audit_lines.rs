@@ -18,7 +18,11 @@ pub fn read_file<T: DeserializeOwned>(path: &Path, each: impl FnMut(T)) -> Resul
     read(BufReader::new(file), &path.display().to_string(), each)
 }
 
-pub fn read<T: DeserializeOwned>(input: impl BufRead, name: &str, mut each: impl FnMut(T)) -> Result<(), Failure> {
+pub fn read<T: DeserializeOwned>(
+    input: impl BufRead,
+    name: &str,
+    mut each: impl FnMut(T),
+) -> Result<(), Failure> {
     let mut lines = (1..).zip(input.split(b'\n')).peekable();
     while let Some((number, line)) = lines.next() {
         let line = line.map_err(|error| cannot("read", format!("{name}:{number}"), error))?;

@@ -58,16 +58,23 @@ impl Sockets {
 
     /// Each answer, with the name of the socket that gave it.
     pub fn ask_all(state_dir: &Path, request: &Request) -> io::Result<Vec<(PathBuf, Answer)>> {
-        let failed = |error| cannot("reach the daemon whose state folder is", state_dir.display(), error);
+        let failed =
+            |error| cannot("reach the daemon whose state folder is", state_dir.display(), error);
         let sockets = match Self::at(state_dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             sockets => sockets.map_err(failed)?,
         };
         // Each at once, since a run that is suspended does not answer.
         std::thread::scope(|threads| {
-            let ask = |name: PathBuf| threads.spawn(|| sockets.ask(&name, request).map(|answer| (name, answer)));
+            let ask = |name: PathBuf| {
+                threads.spawn(|| sockets.ask(&name, request).map(|answer| (name, answer)))
+            };
             let asked: Vec<_> = sockets.names().map_err(failed)?.into_iter().map(ask).collect();
-            asked.into_iter().filter_map(|thread| thread.join().ok()).map(|it| it.map_err(failed)).collect()
+            asked
+                .into_iter()
+                .filter_map(|thread| thread.join().ok())
+                .map(|it| it.map_err(failed))
+                .collect()
         })
     }
 
@@ -78,14 +85,17 @@ impl Sockets {
         };
         let (line, patience) = match request {
             Request::Reload => (RELOAD.to_owned(), TO_CHANGE),
-            Request::Allow(approval) => {
-                (serde_json::to_string(approval)?, if approval.term.is_some() { TO_CHANGE } else { TO_SHOW })
-            }
+            Request::Allow(approval) => (
+                serde_json::to_string(approval)?,
+                if approval.term.is_some() { TO_CHANGE } else { TO_SHOW },
+            ),
         };
         daemon.set_read_timeout(Some(patience))?;
         writeln!(daemon, "{line}")?;
         let answer = match io::read_to_string(daemon.take(MAX_ANSWER)) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && patience == TO_SHOW => String::new(),
+            Err(error) if error.kind() == ErrorKind::WouldBlock && patience == TO_SHOW => {
+                String::new()
+            }
             answer => answer?,
         };
         Ok(match answer.split_once('\n') {

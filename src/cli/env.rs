@@ -60,9 +60,7 @@ impl Env {
             variables.iter().map(|(name, value)| line(name, value)).collect()
         };
         let text: String = match self.format {
-            Format::Sh => {
-                lines(|name, value| format!("export {name}={}\n", shell_word(value)))
-            }
+            Format::Sh => lines(|name, value| format!("export {name}={}\n", shell_word(value))),
             Format::Dotenv => lines(|name, value| format!("{name}={}\n", dotenv_value(value))),
             Format::Json => {
                 serde_json::to_string_pretty(&variables).map_err(std::io::Error::from)? + "\n"

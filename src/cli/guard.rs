@@ -87,7 +87,7 @@ impl Guard {
         let protected = protected.map(|path| (path.clone(), identity(path))).collect();
         let control = Control::open(&daemon);
         let guard = Self {
- control,
+            control,
             daemon,
             flags,
             protected,
@@ -209,8 +209,7 @@ impl Guard {
                     path.display()
                 ));
             }
-        } else if let left @ [_, ..] = &self.daemon.family.describe()[..]
-        {
+        } else if let left @ [_, ..] = &self.daemon.family.describe()[..] {
             observer
                 .tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));
         }
@@ -228,7 +227,8 @@ impl Guard {
 
 /// They are made now, so that there is something to mount over.
 fn private_folders(config: &Config) -> io::Result<Vec<PathBuf>> {
-    let own = [Authority::FOLDER, KeptLog::FOLDER, control::FOLDER].map(|name| config.state_dir.join(name));
+    let own = [Authority::FOLDER, KeptLog::FOLDER, control::FOLDER]
+        .map(|name| config.state_dir.join(name));
     let make = |folder: PathBuf| match private_folder(&folder) {
         Ok(()) => Ok(folder),
         Err(error) => Err(cannot("make", folder.display(), error)),

@@ -35,7 +35,9 @@ impl Log {
             Some(file) => file,
             None => {
                 let folder = source.find_state_dir()?.join(KeptLog::FOLDER);
-                let none = || io::Error::other(format!("no run has left its lines in {}", folder.display()));
+                let none = || {
+                    io::Error::other(format!("no run has left its lines in {}", folder.display()))
+                };
                 KeptLog::newest(&folder).ok_or_else(none)?
             }
         };
@@ -52,7 +54,9 @@ impl Log {
 
 /// Until it is interrupted.
 fn follow(path: &Path) -> Result<Done, Failure> {
-    let open = || File::open(path).map(BufReader::new).map_err(|error| cannot("read", path.display(), error));
+    let open = || {
+        File::open(path).map(BufReader::new).map_err(|error| cannot("read", path.display(), error))
+    };
     let (mut file, mut line) = (open()?, Vec::new());
     loop {
         // Looked at first, so that the old file is read to its end.
@@ -60,7 +64,9 @@ fn follow(path: &Path) -> Result<Done, Failure> {
         let is_replaced = path.metadata().is_ok_and(|named| named.ino() != inode);
         let mut text = String::new();
         while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            audit_lines::read(&line[..], &path.display().to_string(), |it: Line| text += &format!("{it}\n"))?;
+            audit_lines::read(&line[..], &path.display().to_string(), |it: Line| {
+                text += &format!("{it}\n")
+            })?;
             line.clear();
         }
         print(text)?;

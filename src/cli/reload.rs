@@ -12,7 +12,9 @@ pub fn run(source: &Source) -> Result<Done, Failure> {
     for (_, answer) in Sockets::ask_all(&state_dir, &Request::Reload)? {
         match answer {
             Answer::Ok(_) => has_reloaded = true,
-            Answer::Failed(why) if why.is_empty() => return Err(io::Error::other(NOT_RELOADED).into()),
+            Answer::Failed(why) if why.is_empty() => {
+                return Err(io::Error::other(NOT_RELOADED).into());
+            }
             Answer::Failed(why) => return Err(io::Error::other(why).into()),
             Answer::NotMine => {}
         }

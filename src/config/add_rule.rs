@@ -11,11 +11,16 @@ pub fn with_rule(text: &str, keys: &str, above: Option<&str>) -> Option<String> 
         let name = rule.get("name").and_then(|name| name.get_ref().as_str());
         name.map_or(format!("rule {number}"), str::to_owned)
     };
-    let next = (1..).zip(rules).find(|(number, rule)| Some(&*name_of(*number, rule.get_ref())) == above);
+    let next =
+        (1..).zip(rules).find(|(number, rule)| Some(&*name_of(*number, rule.get_ref())) == above);
     let next = next.map(|(_, rule)| rule.span().start);
 
-    let (table, inline) = (format!("[[rule]]\n{keys}"), format!("{{ {} }}", keys.lines().collect::<Vec<_>>().join(", ")));
-    let in_brackets = list.map(|list| list.span()).filter(|span| !text[span.start..].starts_with("[["));
+    let (table, inline) = (
+        format!("[[rule]]\n{keys}"),
+        format!("{{ {} }}", keys.lines().collect::<Vec<_>>().join(", ")),
+    );
+    let in_brackets =
+        list.map(|list| list.span()).filter(|span| !text[span.start..].starts_with("[["));
     let (at, new) = match (next, in_brackets) {
         (Some(next), Some(_)) => (next, format!("{inline}, ")),
         (None, Some(list)) => match rules.last() {
@@ -52,8 +57,16 @@ mod tests {
     #[test]
     fn the_rule_goes_above_the_one_that_refused_and_its_comments_or_else_last() {
         for (marked, above, new) in [
-            ("[policy]\n\n@# Why\n  [[rule]] # one\nname = 'a'\n", Some("a"), "[[rule]]\nx = 1\ny = 2\n\n"),
-            ("\u{feff}@[[rule]]\r\n[[rule]]\r\n", Some("rule 1"), "[[rule]]\r\nx = 1\r\ny = 2\r\n\r\n"),
+            (
+                "[policy]\n\n@# Why\n  [[rule]] # one\nname = 'a'\n",
+                Some("a"),
+                "[[rule]]\nx = 1\ny = 2\n\n",
+            ),
+            (
+                "\u{feff}@[[rule]]\r\n[[rule]]\r\n",
+                Some("rule 1"),
+                "[[rule]]\r\nx = 1\r\ny = 2\r\n\r\n",
+            ),
             ("[[rule]]\n[log] # end@", Some("a preset's"), "\n\n[[rule]]\nx = 1\ny = 2\n"),
             ("policy.action = 'deny'\n@", None, "\n[[rule]]\nx = 1\ny = 2\n"),
             ("rule = [{}, @{}]", Some("rule 2"), "{ x = 1, y = 2 }, "),

@@ -94,11 +94,16 @@ pub fn all<T, C: FromIterator<T>>(values: Vec<Text<T>>) -> C {
 pub fn state_dir(key: Option<PathBuf>, source: &Source, folder: &Path) -> Result<PathBuf, Problem> {
     let named = source.state_dir.clone().or(key.map(|key| folder.join(key)));
     let message = || "there is no home folder to keep state in; pass --state-dir".to_owned();
-    named.as_deref().map(absolute).or_else(default_state_dir).ok_or_else(|| Problem { span: None, message: message() })
+    named
+        .as_deref()
+        .map(absolute)
+        .or_else(default_state_dir)
+        .ok_or_else(|| Problem { span: None, message: message() })
 }
 
 pub fn default_state_dir() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let named =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(named.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("fetchgate"))
 }
 

@@ -31,7 +31,8 @@ fn beside(files: &[(&str, &str)]) -> (TempDir, Source) {
 
 #[test]
 fn the_annotated_default_is_the_built_in_one() {
-    assert_eq!(source().parse(DEFAULT_FILE).unwrap(), source().parse("").unwrap());
+    let annotated = Config { text: String::new(), ..source().parse(DEFAULT_FILE).unwrap() };
+    assert_eq!(annotated, source().parse("").unwrap());
 }
 
 #[test]
@@ -265,7 +266,8 @@ fn flags_and_a_file_add_to_a_preset_and_a_closed_policy_stays_closed() {
     };
     let denial = "[[rule]]\nhosts = ['chatgpt.com']\naction = 'deny'";
     let config = source.parse(&format!("{DEFAULT_FILE}\n{denial}")).unwrap();
-    let hosts = ["https://a.test", "https://api.openai.com", "https://chatgpt.com"];
+    let hosts =
+        ["https://a.test", "https://api.openai.com", "https://chatgpt.com/backend-api/codex"];
     assert_eq!(
         hosts.map(|url| action(&config, url)),
         [Action::Browse, Action::Model, Action::Deny]

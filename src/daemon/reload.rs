@@ -48,10 +48,15 @@ impl Daemon {
     }
 
     /// Puts `config` in force, with all that `allow` has opened, and `more` too.
-    pub(super) fn install(&self, mut config: Config, more: &[Opening]) -> Result<(), Box<dyn Error>> {
+    pub(super) fn install(
+        &self,
+        mut config: Config,
+        more: &[Opening],
+    ) -> Result<(), Box<dyn Error>> {
         let (old, is_private) = (self.generation(), self.is_private());
         let running = old.files.config();
-        let has_moved = config.tls.publish_dir.starts_with(&config.state_dir) && config.state_dir != running.state_dir;
+        let has_moved = config.tls.publish_dir.starts_with(&config.state_dir)
+            && config.state_dir != running.state_dir;
         if is_private || has_moved {
             config.tls.publish_dir.clone_from(&running.tls.publish_dir);
         }
@@ -94,7 +99,9 @@ impl Daemon {
             files.budget().set_limits(&config.limits);
         }
         for keys in lapsed {
-            notice(format_args!("an approval has ended, since the rule that it overtook has changed: {keys}"));
+            notice(format_args!(
+                "an approval has ended, since the rule that it overtook has changed: {keys}"
+            ));
         }
         *approvals = kept;
         self.current.send_replace(new);

@@ -55,7 +55,8 @@ impl Tool {
         settings: &Settings,
         audit: &Audit,
     ) -> Result<Reply, Refusal> {
-        let refusal = if matches!(self, Self::Push(_)) { audit.with_offer(refusal) } else { refusal };
+        let refusal =
+            if matches!(self, Self::Push(_)) { audit.with_offer(refusal) } else { refusal };
         let result = match &self {
             // The push itself comes next. Only its refusal can name the refs.
             Self::Probe if refusal.code == Code::MethodNotAllowed => {
@@ -77,7 +78,11 @@ impl Tool {
     }
 
     pub fn tell(self, refusal: Refusal, audit: &Audit) -> Result<Reply, Refusal> {
-        let refusal = if matches!(self, Self::Git | Self::Json) { audit.with_offer(refusal) } else { refusal };
+        let refusal = if matches!(self, Self::Git | Self::Json) {
+            audit.with_offer(refusal)
+        } else {
+            refusal
+        };
         let (media_type, body) = match self {
             Self::Git => ("text/plain; charset=utf-8", text(&refusal) + "\n"),
             Self::Json => {

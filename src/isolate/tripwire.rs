@@ -38,7 +38,9 @@ impl Tripwires {
                 _ = all.copy(Path::new(place), folder, message);
             }
         }
-        let is_open = |path: &Path| run.sockets.iter().flat_map(fs::canonicalize).any(|open| path.starts_with(open));
+        let is_open = |path: &Path| {
+            run.sockets.iter().flat_map(fs::canonicalize).any(|open| path.starts_with(open))
+        };
         for (name, place) in usual_sockets().filter(|(_, place)| !is_open(place)) {
             _ = all.listen(name, place, folder);
         }

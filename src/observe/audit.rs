@@ -228,8 +228,15 @@ impl Audit {
         if fields.peer.is_some() {
             return refusal;
         }
-        match offer(&self.0.observer, &self.0.id, (&self.0.method, fields.target.as_ref()), &refusal) {
-            Some(command) => refusal.also(format_args!("Ask your user to run `{command}` in another terminal.")),
+        match offer(
+            &self.0.observer,
+            &self.0.id,
+            (&self.0.method, fields.target.as_ref()),
+            &refusal,
+        ) {
+            Some(command) => {
+                refusal.also(format_args!("Ask your user to run `{command}` in another terminal."))
+            }
             None => refusal,
         }
     }
@@ -390,7 +397,13 @@ impl Drop for Entry {
                 fields.waived.iter().map(|waived| ("would_refuse", waived)).chain(last)
             {
                 let allow = line.allow.filter(|_| outcome == "refused");
-                notices.record(outcome, &line.request(), (kind, fields.redirects.last()), refusal, allow);
+                notices.record(
+                    outcome,
+                    &line.request(),
+                    (kind, fields.redirects.last()),
+                    refusal,
+                    allow,
+                );
             }
         }
     }
@@ -405,8 +418,10 @@ fn offer(
 ) -> Option<String> {
     let opening = refusal.opening().filter(|_| !is_routine(refusal));
     let (offers, opening) = (observer.offers.get()?, opening?.clone());
-    let (url, address) = (target.map(Target::to_string), refusal.address.map(|ip| format!(" at {ip}")));
-    let refused = format!("{method} {}{}: {refusal}", url.unwrap_or_default(), address.unwrap_or_default());
+    let (url, address) =
+        (target.map(Target::to_string), refusal.address.map(|ip| format!(" at {ip}")));
+    let refused =
+        format!("{method} {}{}: {refusal}", url.unwrap_or_default(), address.unwrap_or_default());
     offers.add(Offer { request_id: id.to_owned(), refused, opening });
     Some(format!("fetchgate allow {}{}", &id[..Offers::ID_LENGTH], offers.flags))
 }

@@ -69,7 +69,8 @@ fn new_file(path: &Path) -> io::Result<File> {
 /// Oldest first.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_ours = |path: &PathBuf| path.extension().is_some_and(|it| it == "jsonl" || it == "jsonl-earlier");
+    let is_ours =
+        |path: &PathBuf| path.extension().is_some_and(|it| it == "jsonl" || it == "jsonl-earlier");
     let mut files: Vec<_> = entries.filter(is_ours).collect();
     files.sort();
     files

@@ -39,7 +39,10 @@ impl Offers {
     pub fn starting_with(&self, id: &str) -> Vec<Offer> {
         let mut found: Vec<Offer> = Vec::new();
         for offer in lock(&self.latest).iter().rev().filter(|it| it.request_id.starts_with(id)) {
-            if !found.iter().any(|it| it.request_id == offer.request_id && it.opening == offer.opening) {
+            if !found
+                .iter()
+                .any(|it| it.request_id == offer.request_id && it.opening == offer.opening)
+            {
                 found.push(offer.clone());
             }
         }

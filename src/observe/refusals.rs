@@ -38,7 +38,11 @@ impl RefusalNotices {
         let allow = allow.map(|command| format!(" Or run `{command}` in another terminal."));
         self.print_once(
             (outcome, code, kind),
-            format_args!("{outcome} {request}: {refusal}. {}{}", refusal.logged_hint(), allow.unwrap_or_default()),
+            format_args!(
+                "{outcome} {request}: {refusal}. {}{}",
+                refusal.logged_hint(),
+                allow.unwrap_or_default()
+            ),
         );
     }
 

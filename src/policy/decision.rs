@@ -8,8 +8,8 @@ use http::Method;
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Action, Effect, HostPattern, Mode, Once, Opening, Origin, Protocol, Rule, Size, Target, objection,
-    path,
+    Action, Effect, HostPattern, Mode, Once, Opening, Origin, Protocol, Rule, Size, Target,
+    objection, path,
 };
 use crate::refusal::Refusal;
 
@@ -156,7 +156,8 @@ impl Policy {
         let rule = if is_own { rule.for_own_traffic() } else { rule.clone() };
         // A push may take several requests, of which the one with its refs comes last.
         let is_before_push = matches!(ask.effect, Some(Effect::Push(refs)) if refs.is_empty() || protocol != Some(Protocol::GitPush));
-        let is_use = !is_before_push && (rule.push.is_empty() || protocol == Some(Protocol::GitPush));
+        let is_use =
+            !is_before_push && (rule.push.is_empty() || protocol == Some(Protocol::GitPush));
         Decision { origin: target.origin.clone(), rule, action, verdict, is_use }
     }
 

@@ -26,7 +26,8 @@ impl Decision {
         // Never in the clear, and never with a request that only report mode let through.
         let sends_credential = verdict?.is_empty() && origin.scheme == Scheme::Https;
         if is_use && rule.once.as_ref().is_some_and(|once| !once.take()) {
-            let refusal = Refusal::new(Code::HostDenied, "another request has used the one approval");
+            let refusal =
+                Refusal::new(Code::HostDenied, "another request has used the one approval");
             return Err(refusal.hint("Send it again, to get a refusal that can be approved."));
         }
         Ok(Permit { origin, rule, action, sends_credential, is_for_agent: false })
@@ -50,7 +51,13 @@ impl Permit {
     /// The decision for as long as the request lasts, if asking the policy again would not give it.
     pub fn standing(&self) -> Option<Decision> {
         let Self { origin, rule, action, .. } = self;
-        let decision = || Decision { origin: origin.clone(), rule: rule.clone(), action: *action, verdict: Ok(Vec::new()), is_use: false };
+        let decision = || Decision {
+            origin: origin.clone(),
+            rule: rule.clone(),
+            action: *action,
+            verdict: Ok(Vec::new()),
+            is_use: false,
+        };
         (rule.once.is_some() || rule.is_for_own_server()).then(decision)
     }
 

@@ -62,7 +62,8 @@ impl Policy {
             origin: Origin { host, ..origin.clone() },
             rule,
             action,
-            verdict: Ok(Vec::new()), is_use: true,
+            verdict: Ok(Vec::new()),
+            is_use: true,
         })
     }
 

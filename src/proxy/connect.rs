@@ -245,7 +245,10 @@ impl Proxy {
 async fn server_name(socket: &mut Socket, tunnel: Option<&mut Tunnel>) -> Option<Option<Host>> {
     let opening = match tunnel {
         Some(Tunnel { wire, permit, .. }) => {
-            timeout(permit.rule().settings.idle_timeout, first_opening(socket, wire)).await.ok()?.ok()?
+            timeout(permit.rule().settings.idle_timeout, first_opening(socket, wire))
+                .await
+                .ok()?
+                .ok()?
         }
         None => in_time(hello::peek(socket)).await?,
     };

@@ -1,8 +1,5 @@
 """docs/walkthrough-coding-agent.md, and the README's commands that name a model's API."""
 
-import json
-import os
-
 import pytest
 
 from harness.gate import finish
@@ -56,24 +53,29 @@ def test_a_clone_passes_and_a_push_needs_its_rule(read, repository, stage):
     stand_ins = (page.folder / "fetchgate.toml").read_text()
     (page.folder / "policy.toml").write_text(f"{stand_ins}\n{rule}")
     page.follow("--config policy.toml")
-    assert branches(repository) == ["main", "trial"]
-    assert page.untested() == [page.block("sh", "run --browse --model"), page.block("sh", "--log")]
+    assert branches(repository) == ["agent/trial", "main"]
+    rest = ["--preset", "run --browse --model", "fetchgate log"]
+    assert page.untested() == [page.block("sh", words) for words in rest]
+
+
+def test_the_agent_reaches_its_model_and_clones_and_the_log_shows_both(read):
+    page = read(WALKTHROUGH)
+    page.follow("run --browse --model")
+    assert (page.folder / "work/data").read_bytes() == CONTENT
+    summary = page.follow("fetchgate log").stdout
+    assert "api.hosts.test" in summary and "git.hosts.test" in summary
 
 
 @pytest.mark.parametrize("name", [WALKTHROUGH, "README.md"])
-def test_the_agent_reaches_its_model_and_clones(read, name):
+def test_a_preset_starts_its_agent_which_can_clone_and_not_push(read, name, stage, repository):
     page = read(name)
-    page.follow("run --browse --model")
+    url = stage.origin.url(NAME, "git.hosts.test")
+    agent = page.programs / "codex"
+    agent.write_text(f"#!/bin/sh -e\ngit clone {url} work\ngit -C work push origin HEAD:topic\n")
+    agent.chmod(0o755)
+    assert "method_not_allowed" in page.follow("--preset").stderr
     assert (page.folder / "work/data").read_bytes() == CONTENT
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="some systems let only root make namespaces")
-def test_the_isolated_agent_does_the_same_and_is_logged(read):
-    page = read(WALKTHROUGH)
-    page.follow("--isolate")
-    assert (page.folder / "work/data").read_bytes() == CONTENT
-    lines = map(json.loads, (page.folder / "audit.jsonl").read_text().splitlines())
-    assert {line["action"] for line in lines} == {"model", "browse"}
+    assert branches(repository) == ["main"]
 
 
 def test_the_readmes_first_command_reaches_the_model_and_can_only_download_elsewhere(read, stage):

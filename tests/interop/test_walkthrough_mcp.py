@@ -93,8 +93,14 @@ async def test_the_readmes_command_gives_a_handle_for_a_file(read):
     page = read("README.md")
     file = page.folder / "Documents/report.pdf"
     file.write_bytes(REPORT)
-    command, *args = page.command("fetchgate mcp", "exec ")
-    async with client(page, command, args) as server:
+    words = ["-y", "@modelcontextprotocol/server-filesystem", str(file.parent)]
+    configuration = page.folder / "mcp.json"
+    configuration.write_text(
+        json.dumps({"mcpServers": {"files": {"command": "npx", "args": words}}})
+    )
+    finish(page.command("fetchgate wrap"), page.environment)
+    entry = json.loads(configuration.read_text())["mcpServers"]["files"]
+    async with client(page, **entry) as server:
         handle = handle_in(await server.call_tool("read_media_file", {"path": str(file)}))
     finish(["fetchgate", "get", handle, "-o", "copy.pdf"], page.environment)
     assert (page.folder / "copy.pdf").read_bytes() == REPORT

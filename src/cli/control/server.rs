@@ -34,7 +34,10 @@ impl Control {
         if bound.is_ok() {
             let is_usual = default_state_dir().is_some_and(|usual| usual == state_dir);
             let flag = format!(" --state-dir {}", shell_word(&state_dir.to_string_lossy()));
-            daemon.observer().offers.get_or_init(|| Offers::new(if is_usual { String::new() } else { flag }));
+            daemon
+                .observer()
+                .offers
+                .get_or_init(|| Offers::new(if is_usual { String::new() } else { flag }));
         }
         Self(bound.ok())
     }
@@ -48,14 +51,17 @@ impl Control {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let (mut line, mut reader) = (String::new(), BufReader::new((&mut caller).take(MAX_REQUEST)));
+            let (mut line, mut reader) =
+                (String::new(), BufReader::new((&mut caller).take(MAX_REQUEST)));
             // Another daemon that only tests whether we are alive sends nothing.
             _ = timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await;
             let answer = match serde_json::from_str(&line) {
                 Ok(approval) => allow(daemon, approval, &caller),
                 Err(_) if line.trim_end() != RELOAD => Answer::NotMine,
                 // A run's command could otherwise edit the policy, and put that in force.
-                Err(_) if daemon.is_private() && is_agent(daemon, &caller) => Answer::Failed(NOT_THE_AGENT.into()),
+                Err(_) if daemon.is_private() && is_agent(daemon, &caller) => {
+                    Answer::Failed(NOT_THE_AGENT.into())
+                }
                 Err(_) if reload(daemon) => Answer::Ok(String::new()),
                 Err(_) => Answer::Failed(String::new()),
             };
@@ -71,13 +77,18 @@ impl Control {
 }
 
 fn allow(daemon: &Daemon, Approval { id, term, url }: Approval, caller: &UnixStream) -> Answer {
-    let offers = daemon.observer().offers.get().map(|all| all.starting_with(&id)).unwrap_or_default();
+    let offers =
+        daemon.observer().offers.get().map(|all| all.starting_with(&id)).unwrap_or_default();
     let Some(first) = offers.first() else { return Answer::NotMine };
-    if is_agent(daemon, caller) || url == Some(daemon.generation().files.config().listen.url().to_string()) {
+    if is_agent(daemon, caller)
+        || url == Some(daemon.generation().files.config().listen.url().to_string())
+    {
         return Answer::Failed(format!("{NOT_THE_AGENT}, where {URL_VARIABLE} is not set"));
     }
     if offers.iter().any(|offer| offer.request_id != first.request_id) {
-        return Answer::Failed("several refusals have an id that starts so; give more of it".to_owned());
+        return Answer::Failed(
+            "several refusals have an id that starts so; give more of it".to_owned(),
+        );
     }
     match term.map(|term| daemon.allow(&offers, term)) {
         None => Answer::Ok(daemon.describe(&offers)),
@@ -100,11 +111,15 @@ fn bind(state_dir: &Path) -> io::Result<(NamedTempFile<UnixListener>, Sockets)> 
         }
     }
     // A random name, and not the process id, which is 1 in every container.
-    let socket = tempfile::Builder::new().prefix("").rand_bytes(8).make_in(&sockets.folder, |it| UnixListener::bind(it))?;
+    let socket = tempfile::Builder::new()
+        .prefix("")
+        .rand_bytes(8)
+        .make_in(&sockets.folder, |it| UnixListener::bind(it))?;
     Ok((socket, sockets))
 }
 
-const NOT_THE_AGENT: &str = "an agent cannot change its own policy. Its user has to run this in another terminal";
+const NOT_THE_AGENT: &str =
+    "an agent cannot change its own policy. Its user has to run this in another terminal";
 const MAX_REQUEST: u64 = 4096;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -61,7 +61,10 @@ impl Summary {
         if is_refused {
             // One approval opens a host for reading, but a write only at its own path.
             let Line { outcome, method, code, effect, refs, url, .. } = &line;
-            let kind = format!("{name} {outcome} {method} {code:?} {refs:?} {:?}", effect.as_ref().and(url.as_ref()));
+            let kind = format!(
+                "{name} {outcome} {method} {code:?} {refs:?} {:?}",
+                effect.as_ref().and(url.as_ref())
+            );
             let count = self.refusals.get(&kind).map_or(0, |(count, _)| *count);
             self.refusals.insert(kind, (count + 1, line));
         }
@@ -73,7 +76,11 @@ impl fmt::Display for Summary {
         let Some((first, last)) = self.times else { return writeln!(f, "No request was made.") };
         let requests: u64 = self.hosts.values().map(|host| host.requests).sum();
         let [first, last] = [first, last].map(|time| time.strftime("%Y-%m-%d %H:%M"));
-        writeln!(f, "From {first} to {last} UTC. Requests: {requests}. Hosts: {}.", self.hosts.len())?;
+        writeln!(
+            f,
+            "From {first} to {last} UTC. Requests: {requests}. Hosts: {}.",
+            self.hosts.len()
+        )?;
 
         let mut refusals: Vec<_> = self.refusals.values().collect();
         refusals.sort_by_key(|(_, line)| (line.allow.is_none(), Reverse(line.time)));
@@ -88,9 +95,14 @@ impl fmt::Display for Summary {
         let mut hosts: Vec<_> = self.hosts.iter().collect();
         hosts.sort_by_key(|(_, host)| Reverse((host.sent, host.requests)));
         writeln!(f, "\nrequests  refused  failed        sent    received  host")?;
-        for (name, Host { requests, refused, failed, sent, received }) in hosts.iter().take(MOST_HOSTS) {
+        for (name, Host { requests, refused, failed, sent, received }) in
+            hosts.iter().take(MOST_HOSTS)
+        {
             let [sent, received] = [sent, received].map(|bytes| BinaryBytes(*bytes).to_string());
-            writeln!(f, "{requests:>8}  {refused:>7}  {failed:>6}  {sent:>10}  {received:>10}  {name}")?;
+            writeln!(
+                f,
+                "{requests:>8}  {refused:>7}  {failed:>6}  {sent:>10}  {received:>10}  {name}"
+            )?;
         }
         more(f, hosts.len(), MOST_HOSTS)
     }
@@ -109,7 +121,8 @@ impl Line {
         let refs = self.refs.iter().flatten().map(|name| format!(" {name}")).collect::<String>();
         let code = self.code.as_ref().map(|code| format!(": {code}")).unwrap_or_default();
         let waived = if self.outcome == "would_refuse" { " (only reported)" } else { "" };
-        Printable(&format!("{:.16} {url:.100}{refs:.100}{code:.40}{waived}", self.method)).to_string()
+        Printable(&format!("{:.16} {url:.100}{refs:.100}{code:.40}{waived}", self.method))
+            .to_string()
     }
 
     fn remedy(&self) -> String {
@@ -123,7 +136,11 @@ impl fmt::Display for Line {
         let status = self.status.map_or("-".to_owned(), |status| status.to_string());
         let [sent, received] = [self.sent, self.bytes].map(BinaryBytes);
         let (time, outcome) = (self.time.strftime("%H:%M:%S"), Printable(&self.outcome));
-        write!(f, "{time} {outcome} {status} {} (sent {sent}, received {received})", self.request())?;
+        write!(
+            f,
+            "{time} {outcome} {status} {} (sent {sent}, received {received})",
+            self.request()
+        )?;
         self.allow.iter().try_for_each(|command| write!(f, " {}", Printable(command)))
     }
 }

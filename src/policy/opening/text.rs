@@ -28,7 +28,7 @@ impl Opening {
     fn keys(&self) -> Vec<String> {
         let (Origin { host, port, .. }, rule) = (&self.origin, &self.rule);
         let Rule { methods, paths, clients, push, settings: own, .. } = rule;
-        let base: &Settings = rule.inherited.as_deref().unwrap_or(&self.overtaken.settings);
+        let base = rule.inherited.as_deref().unwrap_or(&self.overtaken.settings);
         let denied = own.deny_networks.get(base.deny_networks.len()..).unwrap_or_default().concat();
         let time = |name, of: fn(&Settings) -> Duration| {
             (name, of(own) != of(base), format!("\"{}s\"", of(own).as_secs_f64()))
@@ -53,7 +53,11 @@ impl Opening {
                 own.max_redirects != base.max_redirects,
                 own.max_redirects.to_string(),
             ),
-            ("max_size", own.max_size != base.max_size, quoted(own.max_size)),
+            (
+                "max_size",
+                (own.max_size, own.own_max_size) != (base.max_size, base.own_max_size),
+                quoted(own.max_size),
+            ),
             ("types", own.types != base.types, own.types.to_string()),
             (
                 "require_digest",

@@ -101,7 +101,10 @@ async fn nothing_is_opened_without_a_yes_or_for_a_caller_with_the_agents_variabl
     let id = id_in(&post().await);
     gate.run(&["allow", &id]).await.assert_exit(2).assert_says("--yes");
     let mut as_agent = gate.command(&["allow", &id, "--yes"]);
-    finish(as_agent.env("FETCHGATE_URL", gate.url())).await.assert_exit(1).assert_says("an agent cannot");
+    finish(as_agent.env("FETCHGATE_URL", gate.url()))
+        .await
+        .assert_exit(1)
+        .assert_says("an agent cannot");
     post().await.assert_refused(403, "method_not_allowed");
 }
 

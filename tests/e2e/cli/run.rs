@@ -110,7 +110,7 @@ async fn no_key_is_written_each_run_has_its_own_ca_and_nothing_is_left() {
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match path.read_dir() {
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.to_owned()],
+        Err(_) => Vec::from_iter(path.is_file().then(|| path.to_owned())),
     }
 }
 
@@ -223,7 +223,10 @@ async fn the_log_names_the_command_that_lets_a_running_agent_through() {
     let log = async || setup.run(&["log"]).await.assert_exit(0).text();
     until("the lines to be written", async || log().await.contains("3 x POST")).await;
     let summary = log().await;
-    assert!(summary.contains("       4        3       0         0 B         2 B  files.test"), "{summary}");
+    assert!(
+        summary.contains("       4        3       0         0 B         2 B  files.test"),
+        "{summary}"
+    );
     let id = &summary.split_once("fetchgate allow ").unwrap().1[..6];
     setup.run(&["allow", id, "--yes"]).await.assert_exit(0);
     post().await.assert_ok("ok");

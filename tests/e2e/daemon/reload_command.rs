@@ -71,9 +71,11 @@ async fn it_reloads_every_daemon_of_the_state_folder_and_fails_if_one_does() {
 }
 
 #[tokio::test]
-async fn a_state_folder_too_deep_for_a_socket_leaves_sighup() {
-    let setup = Setup::new(&[], "").await.flags(&["--state-dir", &"x".repeat(120)]);
+async fn a_state_folder_deeper_than_a_sockets_name_allows_is_reached() {
+    let deep = "x".repeat(120);
+    let setup = Setup::new(&[], "").await.flags(&["--state-dir", &deep]);
     let gate = setup.start().await;
-    gate.says("send SIGHUP instead").await;
-    assert!(gate.hang_up().await.contains("reloaded"));
+    gate.configure("policy.action = 'deny'");
+    gate.run(&["reload", "--state-dir", &deep]).await.assert_exit(0);
+    gate.get("https://a.test/").await.assert_refused(403, "host_denied");
 }

@@ -107,7 +107,8 @@ async fn a_file_that_a_text_holds_a_thousand_times_goes_out_and_back() {
         (0..1000).map(|n| json!({"type": "image", "data": b64(PNG), "n": n})).collect();
     let mut relay = Relay::start(&setup).await;
     let seen = relay.text_of(&icons.to_string()).await;
-    assert!(seen.contains("ZmlsZT") && relay.arguments_of(json!(seen)).await == icons.to_string());
+    assert!(seen.contains("ZmlsZT"));
+    assert_eq!(relay.arguments_of(json!(seen)).await, icons.to_string());
 }
 
 #[tokio::test]
