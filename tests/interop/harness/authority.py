@@ -1,6 +1,7 @@
 """A certificate authority for the tests' own servers."""
 
 import ssl
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -14,9 +15,9 @@ ADDRESSES = ["127.0.0.1", "::1"]
 
 
 class Authority:
-    """`root` and `root_key` are the CA. `cert` and `key` serve every one of NAMES and ADDRESSES."""
+    """`root` and `root_key` are the CA. `cert` and `key` serve all of `names` and ADDRESSES."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, names: Sequence[str] = NAMES):
         self.root, self.cert, self.key = (folder / n for n in ("ca.pem", "leaf.pem", "leaf.key"))
         root_key, leaf_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
         root = (
@@ -24,11 +25,11 @@ class Authority:
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(SIGNS_CERTIFICATES, critical=True)
         )
-        names = [*map(x509.DNSName, NAMES), *(x509.IPAddress(ip_address(a)) for a in ADDRESSES)]
+        served = [*map(x509.DNSName, names), *(x509.IPAddress(ip_address(a)) for a in ADDRESSES)]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(root_key.public_key())
         leaf = (
             _certificate("CN=interop origin", leaf_key)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            .add_extension(x509.SubjectAlternativeName(served), critical=False)
             .add_extension(issuer, critical=False)
         )
         pem = serialization.Encoding.PEM

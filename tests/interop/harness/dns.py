@@ -20,14 +20,15 @@ class Dns(UDPServer):
         self.address = "{}:{}".format(*self.socket.getsockname())
         self.zone, self.addresses, self.ttl = "test", ["127.0.0.1"], 60
         self.questions: list[str] = []
+        self.names: list[str] = []  # known too, though outside `zone`
 
     def answer(self, query: bytes) -> bytes:
         labels, at = [], 12
         while length := query[at]:
             labels.append(query[at + 1 : at + 1 + length].decode().lower())
             at += 1 + length
-        self.questions.append(".".join(labels))
-        is_known = ".".join(labels).endswith(f".{self.zone}")
+        self.questions.append(name := ".".join(labels))
+        is_known = name.endswith(f".{self.zone}") or name in self.names
         kind = int.from_bytes(query[at + 1 : at + 3])
         records = [
             struct.pack("!3HIH", 0xC00C, kind, 1, self.ttl, len(address.packed)) + address.packed

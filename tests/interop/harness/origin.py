@@ -47,7 +47,7 @@ class Exchange(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.body = self.read_body()
         self.server.requests.append(Request(self))
-        route = self.server.routes.get(self.path.partition("?")[0])
+        route = self.server.routes.get(self.path.partition("?")[0], self.server.otherwise)
         if route:
             route(self)
         else:
@@ -86,6 +86,7 @@ class Origin(ThreadingHTTPServer):
         self.port: int = self.socket.getsockname()[1]
         self.tls = tls
         self.routes: dict[str, Callable[[Exchange], None]] = {}
+        self.otherwise: Callable[[Exchange], None] | None = None  # for a path with no route
         self.requests: list[Request] = []
         self.connections = 0
 

@@ -5,8 +5,8 @@
     NAME.package.json       node_modules/, installed by the npm of node.conda.txt
     debian.txt              system packages, at the distribution's version
 
-With no argument this installs all but those for a release, which are installed on first use.
-With a NAME it prints that environment's folder.
+With no argument this installs all but those for a release and for tests/coding_agents, which are
+installed on first use. With a NAME it prints that environment's folder.
 It runs before anything is installed, so it needs only the standard library.
 """
 
@@ -22,6 +22,7 @@ PINS = Path(__file__).resolve().parent.parent / "pins"
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("FETCHGATE_TOOLS") or USER_CACHE / "fetchgate-interop").resolve()
 FOR_A_RELEASE = {"qemu", "release", "rust"}
+FOR_CODING_AGENTS = {"coders", "workbench"}
 
 
 def program(environment: str, name: str) -> Path:
@@ -102,5 +103,5 @@ if __name__ == "__main__":
     else:
         install_debian(PINS / "debian.txt")
         names = {file.name.partition(".")[0] for file in PINS.glob("*.*.*")}
-        for name in sorted(names - FOR_A_RELEASE):
+        for name in sorted(names - FOR_A_RELEASE - FOR_CODING_AGENTS):
             folder(name)
