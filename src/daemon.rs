@@ -37,7 +37,7 @@ use owner::Owner;
 use peers::PeerListeners;
 
 pub struct Daemon {
-    source: Source,
+    pub source: Source,
     /// As the config had them at the start.
     at_start: (Listen, Run),
     /// What `allow` has opened, oldest first.
@@ -68,7 +68,10 @@ impl Daemon {
     /// sandbox for the command.
     pub fn private(source: Source, mut config: Config, audience: Audience) -> io::Result<Self> {
         let at_start = (config.listen.clone(), config.run.clone());
-        let folder = TempDir::with_prefix("fetchgate-")
+        // Not in /tmp, which an agent's own sandbox may hide from its commands.
+        let parent = std::env::var_os("TMPDIR").unwrap_or("/var/tmp".into());
+        let folder = TempDir::with_prefix_in("fetchgate-", parent)
+            .or_else(|_| TempDir::with_prefix("fetchgate-"))
             .map_err(|error| cannot("make", "a temporary folder", error))?;
         let sandbox = match config.run.isolate {
             Some(false) => None,

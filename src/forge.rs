@@ -67,6 +67,16 @@ pub async fn read(
     Ok(pool.offload_if_large(size, async move { parse(protocol, &body) }).await)
 }
 
+/// Whether a server could take a GET or HEAD for a write.
+pub async fn is_disguised_write(request: &mut Request<Upload>, target: &Target) -> bool {
+    let mut methods = METHOD_OVERRIDES.iter().flat_map(|name| request.headers().get_all(*name));
+    if methods.any(|method| !method.as_bytes().eq_ignore_ascii_case(b"GET")) {
+        return true;
+    }
+    Protocol::at(target) == Some(Protocol::GraphQl)
+        && (graphql::may_mutate(target.query()) || !request.body_mut().is_empty().await)
+}
+
 /// `body` is whole, or longer than the limit for its protocol.
 pub fn parse(protocol: Protocol, body: &[u8]) -> (Effect, Tool) {
     let effect = match protocol {

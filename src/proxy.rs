@@ -230,7 +230,7 @@ impl Proxy {
         {
             (effect, may_carry_credential) = (Some(Effect::Upload), upload.may_carry_credential);
         }
-        let extra = extra_in(&mut request, &decision).await;
+        let extra = extra_in(&mut request, &target, &decision).await;
         if effect.is_some() || extra.is_some() {
             let ask = Ask::new(&target, &method, client, purpose);
             decision = config.policy.judge(&Ask { effect: effect.as_ref(), extra, ..ask });
@@ -422,11 +422,18 @@ impl Channel {
     }
 }
 
-async fn extra_in(request: &mut Request<Upload>, decision: &Decision) -> Option<Extra> {
+async fn extra_in(
+    request: &mut Request<Upload>,
+    target: &Target,
+    decision: &Decision,
+) -> Option<Extra> {
     if is_websocket(request.headers()) {
         return Some(Extra::WebSocket);
     }
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
+    if is_get && !decision.rule.is_service() && forge::is_disguised_write(request, target).await {
+        return Some(Extra::Write);
+    }
     let is_fetched = is_get && decision.action == Action::Fetch && decision.verdict.is_ok();
     (is_fetched && !request.body_mut().is_empty().await).then_some(Extra::Body)
 }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use clap::Args;
 
-use super::control::{Answer, Approval, Request, Sockets};
+use super::control::{ANY_RUN, Answer, Approval, Request, Sockets};
 use super::{Done, Failure, print};
 use crate::config::Source;
 use crate::daemon::{Term, URL_VARIABLE};
@@ -40,7 +40,7 @@ impl Allow {
         let request =
             |term| Request::Allow(Approval { id: self.id.clone(), term, url: url.clone() });
         let failed = |why: String| Failure::Io(io::Error::other(why));
-        let mut answers = Sockets::ask_all(&state_dir, &request(None))?;
+        let mut answers = Sockets::ask_all(&state_dir, ANY_RUN, &request(None))?;
         answers.retain(|(_, answer)| !matches!(answer, Answer::NotMine));
         let daemon = match &answers[..] {
             [(daemon, Answer::Ok(description))] => print(description).map(|_| daemon)?,

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::daemon::Term;
 use crate::observe::cannot;
@@ -56,8 +57,13 @@ impl Sockets {
         Ok(Self { folder: if short.exists() { short } else { folder }, _open: open })
     }
 
-    /// Each answer, with the name of the socket that gave it.
-    pub fn ask_all(state_dir: &Path, request: &Request) -> io::Result<Vec<(PathBuf, Answer)>> {
+    /// Each answer, with the name of the socket that gave it. It asks every daemon, and the runs
+    /// whose socket's name starts with `runs`.
+    pub fn ask_all(
+        state_dir: &Path,
+        runs: &str,
+        request: &Request,
+    ) -> io::Result<Vec<(PathBuf, Answer)>> {
         let failed =
             |error| cannot("reach the daemon whose state folder is", state_dir.display(), error);
         let sockets = match Self::at(state_dir) {
@@ -69,7 +75,12 @@ impl Sockets {
             let ask = |name: PathBuf| {
                 threads.spawn(|| sockets.ask(&name, request).map(|answer| (name, answer)))
             };
-            let asked: Vec<_> = sockets.names().map_err(failed)?.into_iter().map(ask).collect();
+            let is_meant = |name: &PathBuf| {
+                let name = name.to_string_lossy();
+                name.starts_with(runs) || !name.starts_with(ANY_RUN)
+            };
+            let names = sockets.names().map_err(failed)?.into_iter().filter(is_meant);
+            let asked: Vec<_> = names.map(ask).collect();
             asked
                 .into_iter()
                 .filter_map(|thread| thread.join().ok())
@@ -96,6 +107,9 @@ impl Sockets {
             Err(error) if error.kind() == ErrorKind::WouldBlock && patience == TO_SHOW => {
                 String::new()
             }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Err(io::Error::other("it does not answer; is it suspended?"));
+            }
             answer => answer?,
         };
         Ok(match answer.split_once('\n') {
@@ -110,11 +124,19 @@ impl Sockets {
     }
 }
 
+/// How the socket's name starts for a run with this policy file. `reload` leaves other runs alone,
+/// since an agent that is not isolated may have edited its own file.
+pub fn run_prefix(policy: Option<&Path>) -> String {
+    let path = policy.and_then(|file| file.canonicalize().ok()).unwrap_or_default();
+    format!("{ANY_RUN}{}-", hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..4]))
+}
+
 /// Whether a failure to connect means that the socket's daemon is gone.
 fn is_stale(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound)
 }
 
+pub const ANY_RUN: &str = "run-";
 pub const FOLDER: &str = "control";
 const RELOAD: &str = "reload";
 const OK: &str = "ok";

@@ -48,7 +48,11 @@ impl Log {
         for path in earlier.exists().then_some(&earlier).into_iter().chain([&path]) {
             audit_lines::read_file(path, |line| summary.add(line))?;
         }
-        print(format!("{summary}\nEvery line is in {}\n", path.display()))
+        let rest = match earlier.exists() {
+            true => "The run was long, so its first lines may be gone. The latest are in",
+            false => "Every line is in",
+        };
+        print(format!("{summary}\n{rest} {}\n", path.display()))
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::io;
 
-use super::control::{Answer, Request, Sockets};
+use super::control::{Answer, Request, Sockets, run_prefix};
 use super::{Done, Failure, print};
 use crate::config::Source;
 
 pub fn run(source: &Source) -> Result<Done, Failure> {
     let state_dir = source.load()?.state_dir;
     let mut has_reloaded = false;
-    for (_, answer) in Sockets::ask_all(&state_dir, &Request::Reload)? {
+    for (_, answer) in
+        Sockets::ask_all(&state_dir, &run_prefix(source.file.as_deref()), &Request::Reload)?
+    {
         match answer {
             Answer::Ok(_) => has_reloaded = true,
             Answer::Failed(why) if why.is_empty() => {

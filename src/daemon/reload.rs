@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
+use super::approvals::STALE;
 use super::{Daemon, authority, files, generation};
 use crate::config::Config;
 use crate::net::Roots;
@@ -68,7 +69,7 @@ impl Daemon {
 
         let mut approvals = lock(&self.approvals);
         let (mut kept, mut lapsed) = (Vec::new(), Vec::new());
-        for opening in approvals.iter().chain(more) {
+        for opening in approvals.iter() {
             match config.policy.opened(opening) {
                 Some(policy) => {
                     config.policy = policy;
@@ -76,6 +77,10 @@ impl Daemon {
                 }
                 None => lapsed.push(opening.to_toml().replace('\n', "; ")),
             }
+        }
+        for opening in more {
+            config.policy = config.policy.opened(opening).ok_or(STALE)?;
+            kept.push(opening.clone());
         }
 
         // The same CA keeps its certificates and sessions.

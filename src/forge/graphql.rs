@@ -23,6 +23,18 @@ struct Call {
 pub fn read(body: &[u8]) -> Result<Effect, Doubt> {
     let Call { query, .. } = object(body)
         .ok_or("it is not one object with only query, variables and operationName, each once")?;
+    read_query(&query)
+}
+
+/// Whether the query string of a GET could hold a mutation. Any page may lie at `/graphql`, so text
+/// that lacks the keyword passes even if it is not GraphQL.
+pub fn may_mutate(query_string: &str) -> bool {
+    url::form_urlencoded::parse(query_string.as_bytes()).any(|(name, query)| {
+        name == "query" && query.contains("mutation") && read_query(&query) != Ok(Effect::Read)
+    })
+}
+
+fn read_query(query: &str) -> Result<Effect, Doubt> {
     // Servers disagree on which of these end a comment.
     let is_odd = |c: char| {
         (c.is_control() && !matches!(c, '\t' | '\n')) || matches!(c, '\u{2028}' | '\u{2029}')
@@ -30,7 +42,7 @@ pub fn read(body: &[u8]) -> Result<Effect, Doubt> {
     if query.split("\r\n").any(|line| line.contains(is_odd)) {
         return Err("its query holds a control character or an unusual line break".into());
     }
-    panics::contain(|| effect(&query)).flatten().ok_or_else(|| {
+    panics::contain(|| effect(query)).flatten().ok_or_else(|| {
         format!("its query is not GraphQL within {MAX_TOKENS} tokens and {MAX_DEPTH} levels").into()
     })
 }

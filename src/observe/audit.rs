@@ -10,7 +10,8 @@ use http::{HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Audience, Observer, Offer, Offers, Printable};
+use super::offers::is_routine;
+use super::{Audience, Observer, Offer, Printable};
 use crate::policy::{
     Action, Decision, DecisionLog, Digest, Effect, MediaType, Origin, Protocol, Rule, Target,
     repository,
@@ -225,20 +226,12 @@ impl Audit {
     /// The refusal as the agent gets it: if a rule could lift it, with what its user has to run.
     pub fn with_offer(&self, refusal: Refusal) -> Refusal {
         let fields = lock(&self.0.fields);
-        if fields.peer.is_some() {
-            return refusal;
-        }
-        match offer(
-            &self.0.observer,
-            &self.0.id,
-            (&self.0.method, fields.target.as_ref()),
-            &refusal,
-        ) {
-            Some(command) => {
-                refusal.also(format_args!("Ask your user to run `{command}` in another terminal."))
-            }
-            None => refusal,
-        }
+        let offers = self.0.observer.offers.get().filter(|_| fields.peer.is_none());
+        let offer = Offer::of(&refusal, self.id(), &self.0.method, fields.target.as_ref());
+        let Some((offers, offer)) = offers.zip(offer) else { return refusal };
+        offers.add(offer);
+        let command = offers.command(self.id());
+        refusal.also(format_args!("Ask your user to run `{command}` in another terminal."))
     }
 
     /// The first ending stands.
@@ -331,8 +324,9 @@ impl Drop for Entry {
             fields.waived.iter().chain(ended_by.filter(|last| !last.code.is_failure()));
         let shown =
             |url: &Target| if shows_path { url.to_string() } else { url.origin.to_string() };
-        let request = (&self.method, fields.target.as_ref());
-        let allow = ended_by.and_then(|refusal| offer(&self.observer, &self.id, request, refusal));
+        let allow = ended_by.zip(self.observer.offers.get()).and_then(|(refusal, offers)| {
+            Some(offers.add(Offer::of(refusal, &self.id, &self.method, fields.target.as_ref())?))
+        });
         let duration = self.started.elapsed();
         let now = Timestamp::now();
         let line = Line {
@@ -407,28 +401,6 @@ impl Drop for Entry {
             }
         }
     }
-}
-
-/// If a rule could lift `refusal`, notes that for `fetchgate allow`, and gives the command.
-fn offer(
-    observer: &Observer,
-    id: &str,
-    (method, target): (&Method, Option<&Target>),
-    refusal: &Refusal,
-) -> Option<String> {
-    let opening = refusal.opening().filter(|_| !is_routine(refusal));
-    let (offers, opening) = (observer.offers.get()?, opening?.clone());
-    let (url, address) =
-        (target.map(Target::to_string), refusal.address.map(|ip| format!(" at {ip}")));
-    let refused =
-        format!("{method} {}{}: {refusal}", url.unwrap_or_default(), address.unwrap_or_default());
-    offers.add(Offer { request_id: id.to_owned(), refused, opening });
-    Some(format!("fetchgate allow {}{}", &id[..Offers::ID_LENGTH], offers.flags))
-}
-
-/// On 426, a client goes on without its WebSocket.
-fn is_routine(refusal: &Refusal) -> bool {
-    refusal.status == StatusCode::UPGRADE_REQUIRED
 }
 
 impl Line<'_> {

@@ -48,6 +48,8 @@ pub enum Purpose {
 pub enum Extra {
     Body,
     WebSocket,
+    /// It names another method in a header, or may hold a GraphQL mutation.
+    Write,
 }
 
 #[derive(Clone, Debug)]
@@ -103,10 +105,13 @@ impl Policy {
             || self.by_host.contains_key(&HostPattern { port: None, ..exact })
     }
 
-    /// Whether some rule is for this host in particular, by name or by its domain.
+    /// Whether some rule is for this host in particular, by name or by its domain. An approval that
+    /// overtakes `[policy]` has no name, and does not count.
     pub(super) fn has_rule_for(&self, origin: &Origin) -> bool {
         let patterns = HostPattern::exactly(origin.host.clone(), origin.port).covering();
-        patterns.iter().any(|pattern| !pattern.is_any_host() && self.by_host.contains_key(pattern))
+        let lists =
+            patterns.iter().filter(|it| !it.is_any_host()).filter_map(|it| self.by_host.get(it));
+        lists.flatten().any(|&position| self.rules[position].name.is_some())
     }
 
     /// For a request of which only the method and URL are known.
@@ -155,9 +160,9 @@ impl Policy {
         };
         let rule = if is_own { rule.for_own_traffic() } else { rule.clone() };
         // A push may take several requests, of which the one with its refs comes last.
-        let is_before_push = matches!(ask.effect, Some(Effect::Push(refs)) if refs.is_empty() || protocol != Some(Protocol::GitPush));
-        let is_use =
-            !is_before_push && (rule.push.is_empty() || protocol == Some(Protocol::GitPush));
+        let is_before_push = matches!(protocol, Some(Protocol::LfsBatch | Protocol::LfsLocks))
+            || matches!(ask.effect, Some(Effect::Push(refs)) if refs.is_empty());
+        let is_use = rule.push.is_empty() || !is_before_push;
         Decision { origin: target.origin.clone(), rule, action, verdict, is_use }
     }
 
@@ -261,7 +266,7 @@ impl Rule {
                 (Action::Browse, !is_websocket)
             }
             Action::Browse if !self.settings.needs_whole_file() => {
-                (Action::Browse, is_get && !is_websocket)
+                (Action::Browse, is_get && matches!(ask.extra, None | Some(Extra::Body)))
             }
             Action::Browse | Action::Fetch => (Action::Fetch, ask.is_download()),
         }

@@ -3,17 +3,16 @@
 //! It is a copy of the rule that refused, cut down to the request and changed only where that rule
 //! stood in the way. Its place is just above that rule, so every earlier rule still decides first.
 
+mod place;
 mod text;
-
-use std::sync::Arc;
 
 use http::Method;
 use ipnet::IpNet;
 
 use super::protocol::push_paths;
 use super::{
-    Action, Ask, Effect, Extra, HostPattern, Mode, Once, Origin, PathPattern, Policy, Purpose,
-    RefPattern, Rule, Scheme, Settings, TypeSet, objection, repository,
+    Action, Ask, Effect, Extra, HostPattern, Mode, Once, Origin, PathPattern, Purpose, RefPattern,
+    Rule, Scheme, Settings, TypeSet, objection, repository,
 };
 use crate::refusal::Refusal;
 
@@ -45,7 +44,7 @@ impl Opening {
         let (action, is_own) = (rule.settings.action, ask.purpose == Purpose::Service);
         new.settings.action = match (ask.effect, ask.extra) {
             _ if !is_own => ask.is_download().then_some(Action::Fetch)?,
-            (Some(Effect::Write), _) | (_, Some(Extra::WebSocket)) => Action::Api,
+            (Some(Effect::Write), _) | (_, Some(Extra::WebSocket | Extra::Write)) => Action::Api,
             _ if matches!(action, Action::A2a | Action::Model) => action,
             (Some(Effect::Read), _) | (_, Some(Extra::Body)) => {
                 return Some(opening.passing_answers());
@@ -131,29 +130,6 @@ impl Opening {
 
     pub fn opens_a_private_address(&self) -> bool {
         self.rule.settings.allow_networks != self.overtaken.settings.allow_networks
-    }
-}
-
-impl Policy {
-    /// This policy with `opening` in its place. `None` if the rule that refused has changed since.
-    pub fn opened(&self, opening: &Opening) -> Option<Self> {
-        let (position, overtaken) = self.overtaken_by(opening)?;
-        let mut rules: Vec<_> = self.rules().iter().map(|rule| Rule::clone(rule)).collect();
-        rules.insert(position, Rule { name: overtaken.name.clone(), ..opening.rule.clone() });
-        Some(Self::new(rules, Rule::clone(self.fallback())))
-    }
-
-    /// The rule that refused, and its position. Its name may have changed, if that is its number.
-    pub fn overtaken_by(
-        &self,
-        Opening { origin, overtaken, .. }: &Opening,
-    ) -> Option<(usize, &Rule)> {
-        let rules = self.rules().iter().chain([self.fallback()]).map(Arc::as_ref);
-        rules.enumerate().find(|(_, rule)| {
-            rule.hosts.iter().any(|host| host.matches(&origin.host, origin.port))
-                && rule.name.is_some() == overtaken.name.is_some()
-                && Rule { name: overtaken.name.clone(), ..rule.without_hosts() } == *overtaken
-        })
     }
 }
 

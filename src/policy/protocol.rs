@@ -34,7 +34,11 @@ pub enum Effect {
 
 impl Protocol {
     pub fn of(method: &Method, target: &Target) -> Option<Self> {
-        (*method == Method::POST).then_some(())?;
+        (*method == Method::POST).then(|| Self::at(target))?
+    }
+
+    /// The one that a POST to `target` would belong to.
+    pub fn at(target: &Target) -> Option<Self> {
         let path = percent_decode_str(target.path()).decode_utf8_lossy();
         let path = path.strip_suffix('/').unwrap_or(&path);
         let known = ENDINGS.into_iter().find(|(ending, _)| path.ends_with(ending));

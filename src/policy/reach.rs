@@ -77,7 +77,9 @@ impl Policy {
         let is_for_host = |(only, _): &(Option<&Host>, _)| only.is_none_or(|it| *it == origin.host);
         let ports: BTreeSet<_> = self.open_ports().filter(is_for_host).map(|(_, it)| it).collect();
         let mut allowing = Vec::new();
-        for port in ports {
+        // The port that was asked about comes first, so that a hint is for that one.
+        let (asked, others): (Vec<_>, _) = ports.into_iter().partition(|&port| port == origin.port);
+        for port in [asked, others].concat() {
             let origin = Origin { port, ..origin.clone() };
             let rules = self.candidates(&origin).into_iter().chain([self.fallback()]);
             for rule in rules.filter(|rule| rule.selects_client(client)) {

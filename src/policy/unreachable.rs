@@ -74,7 +74,7 @@ impl Policy {
 }
 
 /// Whether `earlier` takes every request that `later` would, on a host that both select.
-fn hides(earlier: &Rule, later: &Rule) -> bool {
+pub(super) fn hides(earlier: &Rule, later: &Rule) -> bool {
     // A peer's URL skips a service's rule.
     (later.is_service() || !earlier.is_service())
         // A push goes on from one rule with `push` to the next.

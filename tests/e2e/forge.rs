@@ -55,6 +55,28 @@ async fn a_request_that_may_be_a_mutation_is_refused_and_only_a_plain_one_gets_a
 }
 
 #[tokio::test]
+async fn a_write_cannot_pass_as_a_get() {
+    let origin = Origin::serving(Reply::ok("page"));
+    let get = |query: &str| Request::get(origin.url(&format!("/graphql{query}")));
+    for policy in ["", POLICY] {
+        let gate = Gate::start(&[&origin], policy).await;
+        for request in [
+            get("?query=%6Dutation{merge}"),
+            get("?query={a}&query=mutation{merge}"),
+            get("").body(r#"{"query": "mutation { merge }"}"#),
+            Request::get(origin.url("/a")).header("X-HTTP-Method-Override", "DELETE"),
+        ] {
+            let hint = gate.send(request).await.assert_refused(403, "method_not_allowed").hint();
+            assert!(hint.contains("every write at this path"), "{hint}");
+        }
+        for query in ["", "?query={mutations{id}}", "?query=any+words", "?tab=mutation"] {
+            gate.send(get(query)).await.assert_ok("page");
+        }
+    }
+    assert_eq!(origin.requests.count(), 8);
+}
+
+#[tokio::test]
 async fn a_push_passes_whole_and_its_audit_line_names_its_repository_and_refs() {
     let origin = Origin::answering(|seen| Reply::ok(seen.body.clone()));
     for policy in [POLICY, "policy.action = 'api'"] {

@@ -72,8 +72,8 @@ def test_only_the_good_file_reaches_the_agent(stage, read):
     terminal.until(re.compile("refused .* address_blocked: .* To allow it").search)
 
     listing = {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": {}}
-    agent = f"http://127.0.0.1:{ports[1]}/"
-    listed = httpx.post(agent, json=listing, headers={"A2A-Version": "1.0"}, trust_env=False)
+    relay = f"http://127.0.0.1:{ports[0]}/"
+    listed = httpx.post(relay, json=listing, headers={"A2A-Version": "1.0"}, trust_env=False)
     assert len(listed.json()["result"]["tasks"]) == 1
     assert stage.inside.connections == 0
     assert page.untested() == [page.block("sh", "--model")]

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
-use super::{Answer, Approval, FAILED, FOLDER, OK, RELOAD, Sockets, is_stale};
+use super::{Answer, Approval, FAILED, FOLDER, OK, RELOAD, Sockets, is_stale, run_prefix};
 use crate::cli::env::shell_word;
 use crate::config::default_state_dir;
 use crate::daemon::{Daemon, URL_VARIABLE};
@@ -25,7 +25,8 @@ impl Control {
     /// If there can be no socket, this says so, and takes no requests.
     pub fn open(daemon: &Daemon) -> Self {
         let state_dir = daemon.generation().files.config().state_dir.clone();
-        let bound = bind(&state_dir).inspect_err(|error| {
+        let prefix = daemon.is_private().then(|| run_prefix(daemon.source.file.as_deref()));
+        let bound = bind(&state_dir, &prefix.unwrap_or_default()).inspect_err(|error| {
             notice(format_args!(
                 "`fetchgate reload` and `allow` will not work: cannot make a socket in {}: {error}",
                 state_dir.join(FOLDER).display()
@@ -58,6 +59,7 @@ impl Control {
             let answer = match serde_json::from_str(&line) {
                 Ok(approval) => allow(daemon, approval, &caller),
                 Err(_) if line.trim_end() != RELOAD => Answer::NotMine,
+                Err(_) if daemon.is_private() && daemon.source.file.is_none() => Answer::NotMine,
                 // A run's command could otherwise edit the policy, and put that in force.
                 Err(_) if daemon.is_private() && is_agent(daemon, &caller) => {
                     Answer::Failed(NOT_THE_AGENT.into())
@@ -102,7 +104,7 @@ fn is_agent(daemon: &Daemon, caller: &UnixStream) -> bool {
     process.is_none_or(|id| daemon.family.has(id.cast_unsigned()))
 }
 
-fn bind(state_dir: &Path) -> io::Result<(NamedTempFile<UnixListener>, Sockets)> {
+fn bind(state_dir: &Path, prefix: &str) -> io::Result<(NamedTempFile<UnixListener>, Sockets)> {
     private_folder(&state_dir.join(FOLDER))?;
     let sockets = Sockets::at(state_dir)?;
     for path in sockets.names()?.iter().map(|name| sockets.folder.join(name)) {
@@ -112,7 +114,7 @@ fn bind(state_dir: &Path) -> io::Result<(NamedTempFile<UnixListener>, Sockets)> 
     }
     // A random name, and not the process id, which is 1 in every container.
     let socket = tempfile::Builder::new()
-        .prefix("")
+        .prefix(prefix)
         .rand_bytes(8)
         .make_in(&sockets.folder, |it| UnixListener::bind(it))?;
     Ok((socket, sockets))

@@ -22,7 +22,6 @@ pub struct Line {
     bytes: u64,
     #[serde(default)]
     sent: u64,
-    effect: Option<String>,
     refs: Option<Vec<String>>,
     hint: Option<String>,
     allow: Option<String>,
@@ -59,12 +58,10 @@ impl Summary {
         host.sent = host.sent.saturating_add(line.sent);
         host.received = host.received.saturating_add(line.bytes);
         if is_refused {
-            // One approval opens a host for reading, but a write only at its own path.
-            let Line { outcome, method, code, effect, refs, url, .. } = &line;
-            let kind = format!(
-                "{name} {outcome} {method} {code:?} {refs:?} {:?}",
-                effect.as_ref().and(url.as_ref())
-            );
+            // Refusals that one approval lifts have the same command.
+            let Line { outcome, method, code, refs, allow, .. } = &line;
+            let kind =
+                allow.clone().unwrap_or(format!("{name} {outcome} {method} {code:?} {refs:?}"));
             let count = self.refusals.get(&kind).map_or(0, |(count, _)| *count);
             self.refusals.insert(kind, (count + 1, line));
         }

@@ -1,6 +1,6 @@
 //! `fetchgate allow`, against a daemon.
 
-use crate::harness::{Answer, FORBIDDEN, Gate, Origin, Outcome, Reply, Request, finish};
+use crate::harness::{Answer, FORBIDDEN, Gate, Origin, Outcome, Reply, Request, Setup, finish};
 
 #[tokio::test]
 async fn an_approval_opens_that_request_and_not_its_neighbours_and_outlasts_a_reload() {
@@ -106,6 +106,82 @@ async fn nothing_is_opened_without_a_yes_or_for_a_caller_with_the_agents_variabl
         .assert_exit(1)
         .assert_says("an agent cannot");
     post().await.assert_refused(403, "method_not_allowed");
+}
+
+#[tokio::test]
+async fn approvals_of_a_read_and_a_write_add_up_in_either_order_and_none_is_written_twice() {
+    let origin = Origin::serving(Reply::ok("ok"));
+    for (flags, is_read_first) in
+        [&[][..], &["--always"]].into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        let gate = Gate::start(&[&origin], "policy.action = 'deny'").await;
+        let post = || gate.send(Request::post(origin.url("/w"), "{}"));
+        let mut refusals = [post().await, gate.get(origin.url("/x")).await];
+        refusals.rotate_left(is_read_first.into());
+        for refusal in refusals.iter().chain(&refusals) {
+            allow(&gate, refusal, flags).await.assert_exit(0);
+        }
+        post().await.assert_ok("ok");
+        gate.get(origin.url("/y")).await.assert_ok("ok");
+        assert_eq!(
+            gate.sandbox.read("fetchgate.toml").matches("[[rule]]").count(),
+            2 * flags.len()
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_approved_write_does_not_narrow_the_offer_for_a_read() {
+    let origin = Origin::serving(Reply::ok("ok"));
+    let gate = Gate::start(&[&origin], "policy.action = 'deny'").await;
+    allow(&gate, &gate.send(Request::post(origin.url("/w"), "")).await, &[]).await.assert_exit(0);
+    allow(&gate, &gate.get(origin.url("/x")).await, &[]).await.assert_exit(0);
+    gate.get(origin.url("/y")).await.assert_ok("ok");
+}
+
+#[tokio::test]
+async fn once_is_used_up_by_a_read_under_a_push_rule_and_declined_for_a_clone() {
+    let outside = Origin::serving(Reply::ok("ok"));
+    let inside = Origin::tls().at(FORBIDDEN, outside.port()).serving(Reply::ok("wiki"));
+    let gate = Gate::start(&[&outside], "rule = [{ push = ['refs/heads/a'] }]").await;
+    gate.dns.point("inside.test", &[FORBIDDEN]);
+    let get = |path| gate.get(inside.url_as("inside.test", path));
+    allow(&gate, &get("/r/info/refs").await, &["--once"])
+        .await
+        .assert_exit(1)
+        .assert_says("several requests");
+    allow(&gate, &get("/").await, &["--once"]).await.assert_exit(0);
+    get("/").await.assert_ok("wiki");
+    get("/").await.assert_refused(403, "address_blocked");
+}
+
+#[tokio::test]
+async fn always_does_not_hide_the_rule_of_a_preset() {
+    let setup = Setup::new(&[], "").await.flags(&["--preset", "codex"]);
+    setup.dns.point("chatgpt.com", &[FORBIDDEN]);
+    let gate = setup.start().await;
+    let before = gate.sandbox.read("fetchgate.toml");
+    let refusal = gate.get("https://chatgpt.com/x").await;
+    allow(&gate, &refusal, &["--always"]).await.assert_exit(1).assert_says("come before \"codex: ");
+    assert_eq!(gate.sandbox.read("fetchgate.toml"), before);
+}
+
+#[tokio::test]
+async fn an_approval_outlasts_the_renewal_of_its_rules_secret() {
+    let origin = Origin::serving(Reply::ok("ok"));
+    let setup =
+        Setup::new(&[&origin], "rule = [{ hosts = ['files.test'], credential.file = 'key' }]")
+            .await;
+    setup.sandbox.write("key", "first");
+    let gate = setup.start().await;
+    let post = || gate.send(Request::post(origin.url("/a"), ""));
+    let refusal = post().await;
+    gate.sandbox.write("key", "second");
+    allow(&gate, &refusal, &[]).await.assert_exit(0);
+    gate.sandbox.write("key", "third");
+    gate.run(&["reload"]).await.assert_exit(0);
+    post().await.assert_ok("ok");
+    assert_eq!(origin.requests.all()[0].header("authorization"), Some("third"));
 }
 
 async fn allow(gate: &Gate, refusal: &Answer, flags: &[&str]) -> Outcome {

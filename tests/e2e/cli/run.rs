@@ -231,7 +231,18 @@ async fn the_log_names_the_command_that_lets_a_running_agent_through() {
     setup.run(&["allow", id, "--yes"]).await.assert_exit(0);
     post().await.assert_ok("ok");
 
+    for path in ["/b", "/c"] {
+        agent
+            .send(&origin, Request::post(origin.url(path), ""))
+            .await
+            .assert_refused(403, "method_not_allowed");
+    }
+    until("a command for each path", async || log().await.matches("1 x POST").count() == 2).await;
+
     setup.configure("policy.action = 'deny'");
+    setup.sandbox.write("other.toml", "# another run's");
+    setup.run(&["reload", "--config", "other.toml"]).await.assert_exit(1).assert_says("no daemon");
+    post().await.assert_ok("ok");
     setup.run(&["reload"]).await.assert_exit(0);
     post().await.assert_refused(403, "host_denied");
     for file in files_under(&setup.sandbox.path("state/runs")) {
