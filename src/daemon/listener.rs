@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,8 @@ use futures_util::FutureExt;
 use http::Method;
 use prometheus_client::metrics::gauge::Gauge;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -47,16 +49,31 @@ impl Listeners {
 
 pub fn bind(address: &mut SocketAddr) -> io::Result<TcpListener> {
     let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let (socket, address) = socket_for(*address)?;
         socket.set_reuseaddr(true)?;
         // Accepted sockets inherit this, which saves a system call on each.
         socket.set_nodelay(true)?;
-        socket.bind(*address)?;
+        socket.bind(address)?;
         socket.listen(BACKLOG)
     };
     let listener = listen().map_err(|error| cannot("listen on", *address, error))?;
     *address = listener.local_addr()?;
     Ok(listener)
+}
+
+/// `[::]` is every address of both families, or of IPv4 on a kernel without IPv6.
+fn socket_for(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    if address.ip() != Ipv6Addr::UNSPECIFIED {
+        return Ok((socket?, address));
+    }
+    match socket {
+        Ok(socket) => Ok(set_ipv6_v6only(&socket, false).map(|()| (socket, address))?),
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) => {
+            socket_for((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Listeners that share one share its count.

@@ -8,11 +8,13 @@ The ports are the ruleset's own: nothing else lives in these namespaces.
 import os
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from harness.downloaders import SOURCES
 from harness.gate import PATIENCE, Fetchgate, bare_environment, finish
 from harness.network import (
     BAD,
@@ -53,10 +55,10 @@ class Site(Network):
             text = text.replace(old, new)
         return self.host.run("nft", "-f", "-", input=text)
 
-    def start(self, transparent="127.0.0.1:3130", **tables):
+    def start(self, transparent="127.0.0.1:3130", kernel=(), **tables):
         """Starts fetchgate. The agent is given its CA, and no proxy setting."""
         config = self.config | {"listen": {"transparent": transparent}} | tables
-        gate = Fetchgate(self.folder, config, self.host.enter)
+        gate = Fetchgate(self.folder, config, [*self.host.enter, *kernel])
         self.stack.callback(gate.stop)
         public = gate.serve().folder / "state/public"
         self.variables |= {
@@ -121,6 +123,14 @@ def test_an_ipv4_listener_serves_a_name_with_both_families(client, site, downloa
     site.start()
     assert is_whole(site.agent(*download(client, GOOD)))
     assert not was_reached(*site.decoys)
+
+
+def test_every_address_includes_ipv4_where_sockets_are_ipv6_only_or_there_is_no_ipv6(site):
+    site.host.run("sysctl", "net.ipv6.bindv6only=1")
+    for kernel in [], [sys.executable, SOURCES / "without.py", "ipv6"]:
+        gate = site.start("[::]:3130", kernel)
+        assert is_whole(site.agent("curl", "--silent", "--fail", GOOD))
+        gate.stop()
 
 
 def test_ipv6_fails_closed_with_an_ipv4_listener(site):

@@ -17,7 +17,7 @@ from harness.origin import Origin, serving
 
 pytestmark = pytest.mark.release
 
-PLATFORM = "fetchgate-linux-" + {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
+PLATFORM = "linux-" + {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()]
 PASSED = ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2"]
 # In place of the binary: it prints the name of each signal that it gets.
 SIGNAL_PRINTER = f"""#!/bin/sh
@@ -35,7 +35,7 @@ def environment(request, tmp_path):
 
 @pytest.fixture
 def packages(dist, version):
-    return [dist / f"{name}-{version}.tgz" for name in ("fetchgate", PLATFORM)]
+    return [dist / f"fetchgate-{name}-{version}.tgz" for name in ("cli", PLATFORM)]
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def launcher(packages, environment, tmp_path):
 
 @pytest.fixture
 def binary(launcher, tmp_path):
-    return tmp_path / "lib/node_modules" / PLATFORM / "fetchgate"
+    return tmp_path / "lib/node_modules/@fetchgate" / PLATFORM / "fetchgate"
 
 
 @pytest.fixture
@@ -64,7 +64,9 @@ def registry(packages):
                 "dist-tags": {"latest": version},
                 "versions": {version: fields},
             }
-            server.file(f"/{name}", json.dumps(listing).encode(), "application/json")
+            server.file(
+                f"/{name.replace('/', '%2f')}", json.dumps(listing).encode(), "application/json"
+            )
         yield server.url("/", "127.0.0.1")
 
 
@@ -92,12 +94,14 @@ def started(command, environment, stdin=subprocess.DEVNULL):
 def test_no_package_has_a_script_and_the_binarys_names_its_platform(packages, version):
     launcher, binary = map(manifest, packages)
     assert "scripts" not in launcher | binary
-    assert launcher["optionalDependencies"][PLATFORM] == version
-    assert "-".join(["fetchgate", *binary["os"], *binary["cpu"]]) == PLATFORM
+    assert launcher["optionalDependencies"][binary["name"]] == version
+    assert "-".join([*binary["os"], *binary["cpu"]]) == PLATFORM
+    names = [launcher["name"], *launcher["optionalDependencies"]]
+    assert all(name.startswith("@fetchgate/") for name in names)
 
 
 def test_npx_finds_the_binary_in_a_registry(registry, environment, assert_gets_a_file):
-    assert_gets_a_file("npx", "--yes", f"--registry={registry}", "fetchgate", **environment)
+    assert_gets_a_file("npx", "--yes", f"--registry={registry}", "@fetchgate/cli", **environment)
 
 
 def test_npx_runs_the_files(packages, environment, assert_gets_a_file):
@@ -164,7 +168,10 @@ def test_the_launcher_dies_of_the_signal_that_killed_the_binary(
     [
         ({"platform": "win32", "arch": "x64"}, "inside WSL"),
         ({"platform": "freebsd", "arch": "x64"}, "no binary for freebsd-x64"),
-        ({"platform": "darwin", "arch": "arm64"}, "fetchgate-darwin-arm64, which holds the binary"),
+        (
+            {"platform": "darwin", "arch": "arm64"},
+            "@fetchgate/darwin-arm64, which holds the binary",
+        ),
     ],
 )
 def test_a_platform_without_a_binary_is_told_why(launcher, environment, tmp_path, system, advice):

@@ -32,7 +32,7 @@ def wheel(dist):
 
 def test_every_file_has_a_checksum_that_holds(dist):
     checked = output("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=dist).splitlines()
-    assert sorted(checked) == sorted(f"{file.name}: OK" for file in dist.glob("fetchgate-*"))
+    assert sorted(checked) == sorted(f"{file.name}: OK" for file in dist.glob("fetchgate*"))
     assert len(checked) == 4
 
 
@@ -78,7 +78,7 @@ def test_the_wheel_holds_the_same_binary_and_licences_as_the_archive(wheel, unpa
 @pytest.mark.parametrize("system", ["manylinux_2_17", "musllinux_1_1"])
 def test_pip_picks_the_wheel_for_either_c_library(wheel, tmp_path, system):
     source = ["--no-index", "--find-links", wheel.parent, "--only-binary=:all:"]
-    wanted = [f"--platform={system}_{MACHINE}", "fetchgate"]
+    wanted = [f"--platform={system}_{MACHINE}", "fetchgate-proxy"]
     output(sys.executable, "-m", "pip", "--isolated", "download", *source, *wanted, cwd=tmp_path)
     assert (tmp_path / wheel.name).is_file()
 
@@ -86,7 +86,7 @@ def test_pip_picks_the_wheel_for_either_c_library(wheel, tmp_path, system):
 def test_pip_installs_the_wheel(dist, tmp_path, assert_serves_a_fetch):
     output(sys.executable, "-m", "venv", tmp_path)
     source = ["--no-index", "--find-links", dist]
-    output(tmp_path / "bin/pip", "--isolated", "install", *source, "fetchgate", cwd=tmp_path)
+    output(tmp_path / "bin/pip", "--isolated", "install", *source, "fetchgate-proxy", cwd=tmp_path)
 
     assert_serves_a_fetch(tmp_path / "bin/fetchgate")
 
@@ -94,4 +94,6 @@ def test_pip_installs_the_wheel(dist, tmp_path, assert_serves_a_fetch):
 def test_uvx_runs_the_wheel(dist, assert_gets_a_file):
     source = ["--no-index", "--find-links", dist]
     uvx = tools.program("python", "uvx")
-    assert_gets_a_file(uvx, *source, "fetchgate", UV_PYTHON=sys.executable)
+    assert_gets_a_file(
+        uvx, *source, "--from=fetchgate-proxy", "fetchgate", UV_PYTHON=sys.executable
+    )

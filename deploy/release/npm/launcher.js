@@ -30,7 +30,7 @@ function isInForeground() {
 
 function findBinary() {
   const platform = `${process.platform}-${process.arch}`;
-  const name = `fetchgate-${platform}`;
+  const name = `@fetchgate/${platform}`;
   if (process.platform === "win32") {
     fail("Windows is not supported. Install and run fetchgate inside WSL.");
   }

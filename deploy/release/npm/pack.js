@@ -16,7 +16,7 @@ const [folder, platform, binary] = process.argv.slice(2);
 if (platform) {
   const [system, cpu] = platform.split("-");
   pack([binary], {
-    name: `fetchgate-${platform}`,
+    name: `@fetchgate/${platform}`,
     description: `The fetchgate binary for ${platform}`,
     os: [system],
     cpu: [cpu],
@@ -25,11 +25,11 @@ if (platform) {
   });
 } else {
   pack([path.join(__dirname, "launcher.js"), path.join(ROOT, "README.md")], {
-    name: "fetchgate",
+    name: "@fetchgate/cli",
     description,
     keywords,
     bin: { fetchgate: "launcher.js" },
-    optionalDependencies: Object.fromEntries(PLATFORMS.map((it) => [`fetchgate-${it}`, version])),
+    optionalDependencies: Object.fromEntries(PLATFORMS.map((it) => [`@fetchgate/${it}`, version])),
   });
 }
 

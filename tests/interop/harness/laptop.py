@@ -23,7 +23,7 @@ USER = 1000
 CURL = ["curl", "--silent", "--show-error", "--fail-with-body"]
 # Before a command, this leaves it no proxy setting and no CA setting.
 BARE = ["env", "-i"]
-WITHOUT_LANDLOCK = [sys.executable, SOURCES / "without_landlock.py"]
+WITHOUT_LANDLOCK = [sys.executable, SOURCES / "without.py", "landlock"]
 OLD_KERNEL = "cannot close every Unix socket"
 
 both_ways = pytest.mark.parametrize("before", [[], BARE], ids=["proxied", "captured"])
