@@ -25,9 +25,9 @@ def dial(proxy: Proxy) -> socket.socket:
     return connection
 
 
-def connect(proxy: Proxy, host: str | None = None, alpn: str | None = None) -> ssl.SSLSocket:
+def connect(proxy: Proxy, host: str = HOST, alpn: str | None = None) -> ssl.SSLSocket:
     """TLS to the origin by way of the proxy."""
-    plain, host = dial(proxy), host or proxy.setup.host
+    plain = dial(proxy)
     if proxy.takes_connect:
         send(plain, f"CONNECT {host}:443", f"{host}:443")
         with HTTPResponse(plain) as response:

@@ -29,7 +29,7 @@ def memory(rig: Rig) -> Iterator[Result]:
                 client.download(proxy, [connection], rig.file(4 * KIB))
     yield Footprint("Memory, idle after one request", "bytes", idle, 15 * MIB)
     yield Footprint(PRIVATE, "bytes", idle_private)
-    target = holding["nginx"].median if "nginx" in holding else None
+    target = holding["nginx"].median * 1.15 if "nginx" in holding else None
     yield Footprint(f"Memory, {IDLE_CONNECTIONS:,} idle connections", "bytes", holding, target)
     yield Footprint(PRIVATE, "bytes", holding_private)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .failure import Failure
 from .proxies import Proxy
-from .rig import File
+from .rig import HOST, File
 from .rounds import Work
 from .server import PATIENCE
 
@@ -18,11 +18,11 @@ class Load:
     flags: tuple[str, ...] = ()
 
     def command(self, proxy: Proxy, seconds: float) -> list[str]:
-        address, host = f"127.0.0.1:{proxy.port}", proxy.setup.host
+        address = f"127.0.0.1:{proxy.port}"
         if proxy.takes_connect:
-            target = ["-x", f"http://{address}", f"https://{host}{self.file.path}"]
+            target = ["-x", f"http://{address}", f"https://{HOST}{self.file.path}"]
         else:
-            target = ["-host", host, f"https://{address}{self.file.path}"]
+            target = ["-host", HOST, f"https://{address}{self.file.path}"]
         # With a timeout, hey drops connections that it should keep.
         timing = ["-t", "0", "-z", f"{seconds}s", "-c", str(self.connections)]
         version = ["-h2"] if proxy.setup.http2 else []

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from .collector import Collector
 from .failure import Failure
-from .rig import HOST, HTTP2_HOST, Rig
+from .rig import HOST, Rig
 from .server import Server
 
 
@@ -19,15 +19,11 @@ class Setup:
     action: Literal["fetch", "browse", "tunnel"] = "fetch"
     threads: int = 1
     http2: bool = False
-    """On both sides of the proxy."""
+    """Between the client and the proxy. The origin always offers both versions."""
 
     @property
     def tunnel(self) -> bool:
         return self.action == "tunnel"
-
-    @property
-    def host(self) -> str:
-        return HTTP2_HOST if self.http2 else HOST
 
 
 USUAL = Setup()
@@ -140,9 +136,8 @@ class Nginx(Proxy):
         self.takes_connect = setup.tunnel
 
     def command(self) -> list[str]:
-        http2, version = ("on", "2") if self.setup.http2 else ("off", "1.1")
         template = "nginx-tunnel.conf" if self.setup.tunnel else "nginx-reverse.conf"
-        server = self.configure(template, http2=http2, version=version)
+        server = self.configure(template, http2="on" if self.setup.http2 else "off")
         return ["nginx", "-e", "stderr", "-c", self.configure("nginx.conf", server=server)]
 
     def bytes_sent(self, log_line: str) -> int:
@@ -161,9 +156,8 @@ class HAProxy(Proxy):
         return not setup.tunnel
 
     def command(self) -> list[str]:
-        alpn = "h2" if self.setup.http2 else "http/1.1"
         offered = "h2,http/1.1" if self.setup.http2 else "http/1.1"
-        config = self.configure("haproxy.cfg", host=self.setup.host, alpn=alpn, offered=offered)
+        config = self.configure("haproxy.cfg", host=HOST, offered=offered)
         identity = [(self.rig.folder / name).read_text() for name in ("origin.pem", "origin.key")]
         (self.folder / "identity.pem").write_text("".join(identity))
         self.collector = Collector(self.folder / "log.sock", self.folder / "access.log")

@@ -18,7 +18,6 @@ KIB = 1024
 MIB = 1024 * KIB
 DOMAIN = "bench.test"
 HOST = f"files.{DOMAIN}"
-HTTP2_HOST = f"h2.{DOMAIN}"
 TEMPLATES = Path(__file__).parent.parent / "config"
 
 
@@ -79,7 +78,7 @@ def start(options: Options) -> Iterator[Rig]:
         make_certificates(rig.folder)
         dns.start()
         folder = rig.folder / "origin"
-        config = rig.configure("origin.conf", folder, port=443, http2_host=HTTP2_HOST)
+        config = rig.configure("origin.conf", folder, port=443)
         origin = Server(["nginx", "-e", "stderr", "-c", config], folder, 443)
         try:
             yield rig

@@ -114,12 +114,12 @@ def hosts(rig: Rig) -> Iterator[Result]:
 
 SMALL, LARGE = (4 * KIB, 32), (9 * MIB, 4)
 CASES = {
-    "small": Case("4 KiB, kept alive", *SMALL, target=1.0),
+    "small": Case("4 KiB, kept alive", *SMALL, target=1.25),
     "connect": Case("4 KiB, a new connection each", *SMALL, target=0.7, keep_alive=False),
     "large": Case("9 MiB", *LARGE, target=1.0),
     "held": Case("9 MiB, held for a digest", *LARGE, target=1.25, expect_digest=True),
-    "h2-small": Case("HTTP/2, 4 KiB", *SMALL, Setup(http2=True)),
-    "h2-large": Case("HTTP/2, 9 MiB", *LARGE, Setup(http2=True)),
+    "h2-small": Case("4 KiB, an HTTP/2 client", *SMALL, Setup(http2=True), target=1.5),
+    "h2-large": Case("9 MiB, an HTTP/2 client", *LARGE, Setup(http2=True), target=1.1),
     "browse-small": Case("`browse`, 4 KiB", *SMALL, Setup("browse")),
     "browse-large": Case("`browse`, 9 MiB", *LARGE, Setup("browse")),
     "threads-small": Case("Two threads, 4 KiB", *SMALL, Setup(threads=2)),

@@ -37,7 +37,7 @@ use crate::config::{Config, HumanDuration};
 use crate::net::Wire;
 use crate::net::headers::words;
 use crate::observe::Audit;
-use crate::policy::{Origin, Permit, Purpose, Rule, Scheme};
+use crate::policy::{Action, Origin, Permit, Purpose, Rule, Scheme};
 use crate::refusal::{Code, Refusal, root_cause};
 use body::QUIET_COST;
 pub use body::{BULK_COST, Closure, OriginBody};
@@ -49,6 +49,7 @@ use pool::{Key, Lease, Pool};
 use replay::Replay;
 use router::Routes;
 pub use router::{Route, Router};
+use tls::NoCommonProtocol;
 pub use tls::{Roots, crypto};
 
 #[derive(Clone)]
@@ -234,24 +235,18 @@ impl Upstream {
         audit: &Audit,
     ) -> Result<Lease, Refusal> {
         let origin = destination.permit.origin();
-        let connect = async {
+        let connect = async |offers_h2| {
             let (wire, route) = self.dial(destination).await?;
             let wire = wire.reading_to_the_end();
             audit.address(route.address());
             let memory = self.budget.memory(Holder::of(origin)).claim();
             let connection = match origin.scheme {
                 Scheme::Http => {
-                    Connection::start(
-                        wire,
-                        protocol.version == HttpVersion::Http2,
-                        protocol,
-                        memory,
-                    )
-                    .await
+                    let is_h2 = protocol.version == HttpVersion::Http2;
+                    Connection::start(wire, is_h2, protocol, memory).await
                 }
                 Scheme::Https => {
-                    let offer_h2 = protocol.version == HttpVersion::Any;
-                    let handshake = self.tls.connect(origin, wire, offer_h2, outgoing.purpose);
+                    let handshake = self.tls.connect(origin, wire, offers_h2, outgoing.purpose);
                     // Hundreds at once would keep a connection thread for a quarter of a second.
                     let stream = self.budget.pool.offload(Holder::of(origin), handshake).await?;
                     let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
@@ -260,6 +255,16 @@ impl Upstream {
             };
             let connection = connection.map_err(|error| broken(origin, &error))?;
             Ok(self.pool.adopt(destination.key(route, protocol, outgoing), connection))
+        };
+        let needs_h2 = |refusal: &Refusal| {
+            protocol.version == HttpVersion::Http1First
+                && refusal.attached::<NoCommonProtocol>().is_some()
+        };
+        let connect = async {
+            match connect(protocol.version == HttpVersion::Any).await {
+                Err(refusal) if needs_h2(&refusal) => Box::pin(connect(true)).await,
+                outcome => outcome,
+            }
         };
         self.in_time(destination, connect).await
     }
@@ -309,6 +314,8 @@ impl Destination<'_> {
             HttpVersion::Http1
         } else if self.permit.origin().scheme == Scheme::Http && is_grpc {
             HttpVersion::Http2
+        } else if matches!(self.permit.action(), Action::Fetch | Action::Browse) {
+            HttpVersion::Http1First
         } else {
             HttpVersion::Any
         };

@@ -28,6 +28,9 @@ use crate::sync::lock;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum HttpVersion {
     Any,
+    /// For downloads. HTTP/2 costs twice the CPU time for a large file, and a window that we can
+    /// afford is too small for a long link. It is used only with an origin that takes nothing else.
+    Http1First,
     /// For an upgrade, or an origin that takes no other.
     Http1,
     /// For gRPC without TLS, where there is no ALPN to settle it.

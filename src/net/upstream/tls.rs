@@ -65,6 +65,10 @@ impl Roots {
     }
 }
 
+/// On the refusal for an origin that takes none of the HTTP versions that it was offered.
+#[derive(Clone)]
+pub struct NoCommonProtocol;
+
 pub struct Connector {
     any: Arc<ClientConfig>,
     http1: Arc<ClientConfig>,
@@ -131,6 +135,9 @@ fn refuse(origin: &Origin, error: &io::Error, purpose: Purpose) -> Refusal {
             "The origin has to offer TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20, \
              and ask for no client certificate.{tunnel}"
         )),
+        Some(Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => {
+            refusal.hint(format!("The origin does not take this version of HTTP.{tunnel}")).attach(NoCommonProtocol)
+        }
         Some(Error::InvalidMessage(_)) => refusal.hint("Check the port: it does not seem to speak TLS."),
         Some(_) => {
             let hint = format!("{}{tunnel}", refusal.hint);
