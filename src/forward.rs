@@ -1,5 +1,5 @@
-//! The one way to forward a request: for the `browse`, `api` and `a2a` actions, the A2A listener and
-//! webhooks.
+//! The one way to forward a request: for the `browse`, `api`, `a2a` and `model` actions, the A2A
+//! listener and webhooks.
 //!
 //! It decides framing, lengths and streaming. What a protocol adds is a [`Filter`], and a body that
 //! the filter does not ask for is streamed.

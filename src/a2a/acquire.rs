@@ -146,12 +146,12 @@ impl Acquirer {
     /// other URL, which stays as it is.
     pub async fn acquire_own(&self, part: &Part<'_>) -> Result<Option<Acquired>, Refusal> {
         let (string, url) = (part.content.clone()?.string(), url_of(part));
-        // A task may hold a URL from an earlier `run`, which listened on another port.
         let start = string.prefix(64);
         let twice =
             (part.dialect == Dialect::V03Rest).then(|| STANDARD.decode(&start).ok()).flatten();
         let twice = twice.and_then(|once| FileId::from_handle(str::from_utf8(&once).ok()?));
         let handle = FileId::from_handle(&start).or(twice);
+        // A task may hold a URL from an earlier `run`, which listened on another port.
         if let Some(id) = handle.or_else(|| Record::id_on_loopback(url.as_ref()?)) {
             let mut record = self.files.store.find(id, self.caller.client()).await?;
             // In a history it stands for an inline file, which would not expire.
@@ -340,7 +340,7 @@ impl Acquired {
         }
     }
 
-    /// Some frameworks drop a part that has no filename.
+    /// Gives it a filename, if it has none.
     pub fn name_after(&mut self, part: &Part) {
         let media_type = self.facts().content_type.media_type;
         self.filename.get_or_insert_with(|| part.fallback_filename(&media_type));

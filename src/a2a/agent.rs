@@ -1,6 +1,8 @@
 //! The agent behind the relay, as one caller would reach it. The relay asks it things of its own with
 //! that caller's headers, so that the agent alone decides what the caller may do.
 
+pub(super) mod failures;
+
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -13,7 +15,6 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::time::timeout;
 
-use super::listener::failures;
 use super::wire::{Endpoint, Outcome, Question};
 use crate::files::store::Output;
 use crate::files::{Caller, Files};
@@ -96,7 +97,7 @@ impl Agent {
         let (agent, (endpoint, task)): (_, (Endpoint, String)) =
             agent.zip(serde_json::from_str(condition).ok()).ok_or_else(denied)?;
         let Said { answer, is_whole } = agent.ask(endpoint.get_task(&task, None), None).await?;
-        // No refusal is too long to read.
+        // A refusal is short, so an answer that is too long to read is the task.
         let is_task = !is_whole
             || Outcome::of(answer.body()).is_some_and(|it| !it.is_error && it.task == Some(task));
         if answer.status().is_success() && headers::is_json(answer.headers()) && is_task {
@@ -140,13 +141,15 @@ impl Agent {
         question: Question,
         query: Option<&str>,
     ) -> Result<Said, Refusal> {
-        let Question { method, path, version, body } = question;
+        let Question { method, mut path, version, body } = question;
         let mut headers = self.own_headers();
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         if let Some(version) = version.and_then(|version| HeaderValue::try_from(version).ok()) {
             headers.insert("a2a-version", version);
         }
-        let path = query.into_iter().fold(path, |path, query| format!("{path}?{query}"));
+        if let Some(query) = query {
+            path = format!("{path}?{query}");
+        }
         self.send(method, path, headers, body.map(Output::from)).await
     }
 
@@ -155,7 +158,8 @@ impl Agent {
         self.send(self.method.clone(), self.uri.to_string(), self.own_headers(), Some(body)).await
     }
 
-    /// The caller's, without those that are about its own body or would use up its key for that.
+    /// The caller's headers, without those about its own body and without its idempotency key, which
+    /// a request of ours would use up.
     fn own_headers(&self) -> HeaderMap {
         let mut headers = self.headers.clone();
         headers::remove_if(&mut headers, |name| {

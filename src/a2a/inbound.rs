@@ -33,7 +33,7 @@ pub struct Inbound {
     pub caller: Caller,
     pub state: Arc<State>,
     pub options: InboundOptions,
-    /// For a peer's answer: its own, since two streams of one task bring the same chunks.
+    /// Set only for a peer's answer. Each has its own, since two streams of one task bring the same chunks.
     pub waiting: Option<Arc<WaitingArtifacts>>,
     /// For a request to the relay.
     pub admission: Option<Arc<Admission>>,
@@ -57,8 +57,6 @@ pub struct InboundOptions {
     /// Whether a file with no name is given one.
     pub names_files: bool,
     pub reads_local_urls: bool,
-    /// An answer may come long after its request, and the next poll's may name the same files.
-    pub is_answer: bool,
 }
 
 /// What becomes of a part that the peer got wrong.
@@ -108,7 +106,6 @@ impl InboundOptions {
             stores_all: false,
             names_files: true,
             reads_local_urls: false,
-            is_answer: false,
         }
     }
 }
@@ -167,7 +164,7 @@ impl Inbound {
         let joiner = self.joiner(&acquirer, sequel);
         let (mut brought, mut earlier, mut rejections) =
             (Brought::new(files, state), Vec::new(), Vec::new());
-        // An event that ends an artifact has nothing due before it.
+        // This recurses only once, since an event that ends an artifact has nothing due before it.
         for closing in joiner.due_before(&document) {
             let closed = self
                 .clone()
@@ -241,6 +238,11 @@ impl Inbound {
         Ok(Ingested { document, files: stored, rejections, earlier, brought, inlined, change })
     }
 
+    /// A peer's answer may come long after its request, and the next poll's may name the same files.
+    fn is_answer(&self) -> bool {
+        self.waiting.is_some()
+    }
+
     fn acquirer(&self) -> Acquirer {
         let mut acquirer = Acquirer::new(&self.files, &self.caller);
         acquirer.reads_local_urls = self.options.reads_local_urls;
@@ -254,7 +256,7 @@ impl Inbound {
             config: self.files.config(),
             spool: &acquirer.spool,
             waiting: self.waiting.as_deref().unwrap_or(&self.state.waiting),
-            is_answer: self.waiting.is_some(),
+            is_answer: self.is_answer(),
             client: self.caller.client(),
             sender: &self.options.sender,
             checks: acquirer.checks(),
@@ -279,7 +281,7 @@ impl Downloads {
 }
 
 impl Ingested {
-    /// It can be taken only once.
+    /// Leaves `document` empty.
     pub fn take_rewritten(&mut self) -> Rewritten {
         match self.change {
             Change::None => Rewritten::Same,

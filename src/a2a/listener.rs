@@ -6,7 +6,6 @@
 
 mod card;
 mod failed_tasks;
-pub(super) mod failures;
 mod filter;
 mod format;
 mod second_try;
@@ -15,6 +14,7 @@ use std::sync::Arc;
 
 use http::{Method, Request, request, response};
 
+use super::agent::failures;
 use super::own_urls::relocate;
 use super::wire::{Call, error_reply};
 use super::{Agent, State};

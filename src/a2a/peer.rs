@@ -51,7 +51,6 @@ impl PeerFilter {
         let options = InboundOptions {
             // The peer has done the work already, so the rest of its answer stands.
             failures: Failures::BecomeText,
-            is_answer: true,
             ..InboundOptions::relayed(files.config(), &target.origin.to_string())
         };
         Self {

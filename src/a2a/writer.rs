@@ -34,7 +34,8 @@ impl PartWriter {
         config: &'a Config,
     ) -> NewPart<'a> {
         let mut about = self.about(part, &file, metadata(part, &file, config));
-        // If such an agent decodes them again, what we checked is not the file. They go as they came.
+        // These bytes may be the file or its base64, and the agent decodes twice. So they go as they
+        // came, and with no digest, which could be that of the base64.
         let is_open = self.encodes_twice && file.may_be_encoded_twice && deliver == Deliver::Inline;
         self.encodes_twice &= !is_open;
         about.metadata.take_if(|_| file.sent.is_some() || is_open);

@@ -55,7 +55,6 @@ impl Context<'_> {
             stores_all: true,
             names_files: false,
             reads_local_urls: true,
-            is_answer: false,
         };
         let inbound = Inbound {
             files: (*files).clone(),

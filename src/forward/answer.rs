@@ -1,4 +1,4 @@
-//! An answer's body on its way to the caller: streamed, read whole, or read event by event.
+//! An answer's body on its way to the caller: streamed, or read whole, in sections or by events.
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -19,12 +19,12 @@ use crate::net::{Blocks, Closure, IdleTimer, OriginBody, Payload, broken, header
 use crate::policy::Origin;
 use crate::refusal::Refusal;
 
-/// The filter is not in it yet, since a refusal would still need that.
+/// It does not own the filter, which has to word any refusal until the head is ready to go.
 pub(super) enum AnswerBody {
     Ready(Payload),
     Streamed(Box<Inflow>, Stop),
     Events(Box<Events>, Stop),
-    /// With what became of the first.
+    /// The first section, which is rewritten already, and the rest.
     Sections(Output, Box<Sections>, Stop),
 }
 

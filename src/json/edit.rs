@@ -12,7 +12,7 @@ pub type Edit = (Range<usize>, String);
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
-    serde_json::to_string(text).unwrap_or_default()
+    to_json(&text)
 }
 
 /// The same, without the quotes.
@@ -124,7 +124,8 @@ impl<'a> Object<'a> {
 
     /// Sets a string, if there is one.
     pub fn with_some(self, name: &'a str, text: Option<impl Display>) -> Self {
-        text.into_iter().fold(self, |object, text| object.with_str(name, text))
+        let Some(text) = text else { return self };
+        self.with_str(name, text)
     }
 
     /// Writes it in pieces. Each run of members that stay is one slice of the base.

@@ -40,7 +40,7 @@ pub enum Reference {
 }
 
 impl Attachments<'_> {
-    /// Reads the string. It may be long, so this belongs on the pool.
+    /// What a file's string names. The string may be long, so call this on the pool.
     pub fn reference(&self, found: &Found) -> Result<Reference, Refusal> {
         let start = found.value.prefix(MAX_HANDLE_URL);
         let header = DataUrlHeader::parse_base64(&start).map_or(0, |header| header.text.len());

@@ -138,9 +138,9 @@ impl ModelFilter {
         let judged: Vec<_> =
             meter.pause(stream::iter(jobs).buffered(AT_ONCE).try_collect()).await?;
 
-        notices
-            .iter()
-            .for_each(|it| caller.audit.tell_once(&format!("{}. {}", it.message, it.hint)));
+        for notice in notices {
+            caller.audit.tell_once(&format!("{}. {}", notice.message, notice.hint));
+        }
         let mut edits: Vec<_> =
             edits.into_iter().map(|(range, text)| (range, text.into())).collect();
         for (file, attachment) in judged.into_iter().flatten() {

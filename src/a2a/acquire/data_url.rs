@@ -15,9 +15,9 @@ pub async fn decode_data_url(
 ) -> Result<Verified, Refusal> {
     let url = DataUrl::parse(url)
         .ok_or_else(|| Refusal::new(Code::InvalidUrl, "the data URL has no comma"))?;
-    let check = |size| max_inline.map_or(Ok(()), |limit| check_inline(size, limit));
     let least = url.least_size();
-    check(least).and_then(|()| checks.within_limit(least, false))?;
+    check_inline(least, max_inline)?;
+    checks.within_limit(least, false)?;
 
     // This is what a URL with no type gets, and its charset would end up on a picture.
     let label =
@@ -26,7 +26,7 @@ pub async fn decode_data_url(
     for block in url.blocks() {
         let block = block?;
         size += block.len() as u64;
-        check(size)?;
+        check_inline(size, max_inline)?;
         intake.push(&block).await?;
     }
     intake.finish().await

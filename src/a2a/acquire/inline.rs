@@ -70,7 +70,7 @@ impl InlineFile {
             Some(inner) => ((size / 4 * 3).saturating_sub(2), inner.bytes.len()),
             None => (size, self.bytes.len()),
         };
-        self.max_inline.map_or(Ok(()), |limit| check_inline(least, limit))?;
+        check_inline(least, self.max_inline)?;
         checks.within_limit(before + least, false)?;
 
         let mut again = Decoder::default();
@@ -138,7 +138,7 @@ impl InlineFile {
                 Some(inner) => (inner.bytes, inner.largest_chunk, true),
                 None => (self.bytes, self.largest_chunk, false),
             };
-        self.max_inline.map_or(Ok(()), |limit| check_inline(largest_chunk, limit))?;
+        check_inline(largest_chunk, self.max_inline)?;
         Ok((Verified::check(bytes, checks).await?, is_twice))
     }
 }
@@ -158,10 +158,8 @@ impl DecodedTwice {
     }
 }
 
-pub fn check_inline(size: u64, limit: Size) -> Result<(), Refusal> {
-    if size <= limit.0 {
-        return Ok(());
-    }
+pub fn check_inline(size: u64, max_inline: Option<Size>) -> Result<(), Refusal> {
+    let Some(limit) = max_inline.filter(|limit| size > limit.0) else { return Ok(()) };
     let hint = format!(
         "Send it by URL or in chunks, or set max_inline = \"{}\" under [a2a].",
         Size(size).with_headroom()

@@ -75,7 +75,7 @@ impl PartialArtifact {
         &mut self,
         joiner: &Joiner<'_>,
         artifact: &Artifact<'_>,
-        parts: &[Part<'_>],
+        raws: &[&Part<'_>],
         meter: &mut Meter,
     ) -> Result<(), Refusal> {
         let metadata = artifact.node.get("metadata");
@@ -92,8 +92,7 @@ impl PartialArtifact {
             self.keep_entry(entry, |this| &mut this.metadata, meter)?;
         }
 
-        let chunks: Vec<_> = parts.iter().filter(|part| part.inline().is_some()).collect();
-        let mut chunks = chunks.into_iter().peekable();
+        let mut chunks = raws.iter().peekable();
         for node in artifact.node.get("parts").into_iter().flat_map(Node::items) {
             meter.consume(node.text().len())?;
             let Some(part) = chunks.next_if(|part| std::ptr::eq(part.node.text(), node.text()))
@@ -156,7 +155,8 @@ impl PartialArtifact {
         self.sent.is_some() && self.stand_in.is_none()
     }
 
-    /// As JSON. `None` also for an artifact that only its own last chunk may end.
+    /// Its id as JSON, if it holds back bytes that the end of its task releases. An artifact that is
+    /// marked as one file is ended only by its own last chunk.
     pub fn id_if_holding_back(&self) -> Option<String> {
         let id =
             ["\"artifactId\"", "\"artifact_id\""].iter().find_map(|key| self.members.get(*key));

@@ -10,7 +10,7 @@ use super::pieces::{FirstPiece, could_be_one, is_empty, raw_parts, states_length
 use super::waiting::{Key, Waiting, WaitingArtifacts};
 use super::{Chunks, Sequel};
 use crate::a2a::acquire::InlineFile;
-use crate::a2a::wire::{Artifact, Dialect, Document, Part, Phase, TASK_ID, invalid};
+use crate::a2a::wire::{Artifact, CONTEXT_ID, Dialect, Document, Part, Phase, TASK_ID, invalid};
 use crate::budget::Meter;
 use crate::config::Config;
 use crate::files::{Checks, Spool, TakenFiles};
@@ -69,7 +69,7 @@ impl Joiner<'_> {
         let mut due = Vec::new();
         for update in self.endings(document) {
             let outcome = match phase(update) {
-                // A refusal would keep the news from the agent.
+                // In a request, a refusal would keep the agent from learning that the task stopped.
                 Some(Phase::Stopped) if !self.is_answer => continue,
                 Some(Phase::Stopped) => Err(invalid("its task stopped before its last chunk")),
                 _ => Ok(()),
@@ -108,7 +108,7 @@ impl Joiner<'_> {
                     edits.push((artifact.event.range_in(root), "null".to_owned()))
                 }
                 Step::Withheld => edits
-                    .push((artifact.node.range_in(root), without_chunks(artifact, parts, meter)?)),
+                    .push((artifact.node.range_in(root), without_chunks(artifact, &raws, meter)?)),
                 Step::Whole(partial) => {
                     let flags =
                         (partial.is_appended, partial.first.is_none() || !artifact.may_go_on());
@@ -187,7 +187,7 @@ impl Joiner<'_> {
                 Err(step) => return Ok(step),
             },
         };
-        partial.add(self, artifact, parts, meter).await?;
+        partial.add(self, artifact, raws, meter).await?;
         // In a stream, the pieces after a bad one belong to the same failure.
         let defers_fault = partial.first.is_some() && self.sequel != Sequel::None;
         if may_go_on && (!partial.has_fault() || defers_fault) {
@@ -282,7 +282,7 @@ fn closing(root: Node, update: Node, id: &str) -> String {
     let text = |names| update.get_any(names).map_or("null", Node::text);
     let closing = Object::default()
         .with("taskId", update.get_any(TASK_ID).map_or(text(&["id"]), Node::text))
-        .with("contextId", text(&["contextId", "context_id"]))
+        .with("contextId", text(CONTEXT_ID))
         .with("artifact", Object::default().with("artifactId", id).with("parts", "[]"))
         .with("append", true);
     let event =
@@ -293,10 +293,10 @@ fn closing(root: Node, update: Node, id: &str) -> String {
 
 fn without_chunks(
     artifact: &Artifact,
-    parts: &[Part],
+    raws: &[&Part],
     meter: &mut Meter,
 ) -> Result<String, Refusal> {
-    let mut chunks = parts.iter().filter(|part| part.inline().is_some()).peekable();
+    let mut chunks = raws.iter().peekable();
     let all = artifact.node.get("parts").into_iter().flat_map(Node::items).map(Node::text);
     let others: Vec<_> = all
         .filter(|text| chunks.next_if(|chunk| std::ptr::eq(chunk.node.text(), *text)).is_none())

@@ -37,7 +37,7 @@ impl Brought {
         self.is_kept = true;
     }
 
-    /// They are freed on drop.
+    /// Moves its waiting chunks to a new one, which frees them on drop.
     pub fn split_off_chunks(&mut self) -> Self {
         let mut chunks = Self::new(&self.files, &self.state);
         chunks.chunks = std::mem::take(&mut self.chunks);

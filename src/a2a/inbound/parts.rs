@@ -38,8 +38,11 @@ enum Ready {
 
 impl<'a> PartChecker<'a> {
     pub fn new(inbound: &'a Inbound, acquirer: &'a Acquirer, batch: &'a Batch) -> Self {
-        let Inbound { caller, options, .. } = inbound;
-        let start = if options.is_answer { Instant::now() } else { caller.audit.started().into() };
+        let start = if inbound.is_answer() {
+            Instant::now()
+        } else {
+            inbound.caller.audit.started().into()
+        };
         let deadline = Mutex::new(start + inbound.files.config().timeout());
         Self { inbound, acquirer, batch, deadline, refused: CancellationToken::new() }
     }
@@ -87,7 +90,7 @@ impl<'a> PartChecker<'a> {
         ready: Option<Ready>,
     ) -> Result<(Acquired, Deliver), Refusal> {
         let deadline = *lock(&self.deadline);
-        let polled = match url_of(part).filter(|_| self.inbound.options.is_answer) {
+        let polled = match url_of(part).filter(|_| self.inbound.is_answer()) {
             Some(url) => Some(Polled::new(self.inbound, url, self.acquirer.declared(part)?)),
             None => None,
         };
@@ -145,7 +148,7 @@ impl<'a> PartChecker<'a> {
             None if deliver == Deliver::Inline && !options.stores_all => {
                 return Ok(Acquired { file: File::New(new), ..file });
             }
-            None if options.is_answer => files.put_once(caller, new, filename).await?,
+            None if self.inbound.is_answer() => files.put_once(caller, new, filename).await?,
             None => self.batch.put(new, filename).await?,
         };
         Ok(Acquired { file: File::Stored(record), ..file })

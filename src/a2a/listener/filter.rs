@@ -9,10 +9,10 @@ use http::{HeaderValue, StatusCode, request, response};
 use hyper::body::Body;
 
 use super::card::CachedCards;
-use super::failures::{broken_off, too_large, unanswered};
 use super::second_try::SecondTry;
 use super::{failed_tasks, format};
 use crate::a2a::admission::Admission;
+use crate::a2a::agent::failures::{broken_off, too_large, unanswered};
 use crate::a2a::chunks::Lookahead;
 use crate::a2a::inbound::Brought;
 use crate::a2a::own_urls::relocate;
@@ -34,9 +34,10 @@ pub struct AgentFilter {
     lookahead: Lookahead,
     cached_cards: Option<CachedCards>,
     stage: Stage,
-    /// Until the agent has shown what it makes of the request.
+    /// What the request left in the store, until the agent's answer shows whether that is needed.
     brought: Option<Brought>,
-    /// A first piece that goes on to the agent is kept with no question, so only if the agent takes it.
+    /// First pieces that wait for their next chunk. The agent may not have been asked to admit their
+    /// sender, so they stay only if it takes the request.
     unasked_for: Option<Brought>,
     /// For a request with files that we inlined.
     second_try: Option<SecondTry>,
@@ -136,7 +137,7 @@ impl AgentFilter {
         })
     }
 
-    /// The refusal is only the forwarder's way to [`Filter::refuse`].
+    /// The refusal only makes the forwarder call [`Filter::refuse`], which sends `reply`.
     fn settle_with(&mut self, reply: Reply) -> Result<Rewritten, Refusal> {
         self.stage = Stage::Settled(Some(reply).into());
         Err(Refusal::new(Code::UpstreamStatus, "the call was answered before it reached the agent"))

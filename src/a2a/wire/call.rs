@@ -6,7 +6,7 @@ use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::push::is_about_webhooks;
-use super::{Dialect, Endpoint, MAX_ID};
+use super::{CONTEXT_ID, Dialect, Endpoint, MAX_ID, TASK_ID};
 use crate::json::Node;
 
 #[derive(Clone)]
@@ -78,7 +78,7 @@ impl Call {
     pub async fn with_body(mut self, path: String, body: Bytes) -> Self {
         let Ok(root) = Node::parse(&body) else { return self };
         self.is_json = true;
-        // An agent answers any other by its route, whatever the body says.
+        // Only a POST can be JSON-RPC. An agent answers any other request by its route.
         if !self.is_post {
             return self;
         }
@@ -97,7 +97,7 @@ impl Call {
         }
         if let Some(message) = params.get_any(&["message", "request"]).filter(|_| self.sends()) {
             self.task = text(message, TASK_ID);
-            self.context_id = text(message, &["contextId", "context_id"]);
+            self.context_id = text(message, CONTEXT_ID);
             if self.rpc_id.is_none() && message.get("content").is_some() {
                 self.dialect = Dialect::V03Rest;
             }
@@ -203,8 +203,6 @@ fn text(node: Node, names: &[&str]) -> Option<String> {
 fn bounded(id: &str) -> String {
     id[..id.floor_char_boundary(MAX_ID)].to_owned()
 }
-
-pub const TASK_ID: &[&str] = &["taskId", "task_id"];
 
 /// With their JSON-RPC names in versions 1.0 and 0.3.
 const METHODS: [(Operation, &str, &str); 11] = [

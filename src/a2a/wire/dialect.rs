@@ -54,9 +54,8 @@ impl Dialect {
     /// The name and type of a new file. The caller adds its content.
     pub fn file(self, filename: Option<&str>, media_type: Option<&MediaType>) -> Object<'static> {
         let keys = self.keys();
-        let named =
-            [(keys.filename, filename), (keys.media_type[0], media_type.map(MediaType::as_str))];
-        named.into_iter().fold(Object::default(), |file, (key, text)| file.with_some(key, text))
+        let file = Object::default().with_some(keys.filename, filename);
+        file.with_some(keys.media_type[0], media_type.map(MediaType::as_str))
     }
 
     /// A new file part around `file`, which holds the members that [`Self::keys`] names.

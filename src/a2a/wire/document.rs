@@ -3,9 +3,8 @@
 //! Only the places where the protocol puts parts are searched, so a `url` inside a data part or
 //! metadata is never taken for one.
 
-use super::call::TASK_ID;
 use super::part::{Part, invalid};
-use super::{MAX_ID, strict};
+use super::{ARTIFACTS, CONTEXT_ID, MAX_ID, PART_LISTS, TASK_ID, strict};
 use crate::budget::Meter;
 use crate::config::Limits;
 use crate::files::too_many;
@@ -127,14 +126,14 @@ impl<'a> Document<'a> {
         let (mut entered, mut has_task_id, mut status) = (Vec::new(), false, None);
         for (key, value) in node.members() {
             match &*key {
-                "taskId" | "task_id" => has_task_id = true,
-                "contextId" | "context_id" => _ = self.context_id.get_or_insert(value),
+                name if TASK_ID.contains(&name) => has_task_id = true,
+                name if CONTEXT_ID.contains(&name) => _ = self.context_id.get_or_insert(value),
                 "status" => status = Some(value),
                 _ => {}
             }
             // Two members with one name would have the same JSON pointer, and each would make us
             // read their parent again.
-            if CONTAINERS.contains(&&*key) || matches!(&*key, "artifact" | "artifacts") {
+            if CONTAINERS.contains(&&*key) || ARTIFACTS.contains(&&*key) {
                 if entered.contains(&key) {
                     return Err(Refusal::new(
                         Code::InvalidRequest,
@@ -145,7 +144,7 @@ impl<'a> Document<'a> {
             }
             let item = |index| format!("{pointer}/{key}/{index}");
             match &*key {
-                "parts" | "content" => {
+                name if PART_LISTS.contains(&name) => {
                     for (index, part) in value.items().enumerate() {
                         meter.consume(part.text().len())?;
                         if let Some(part) = Part::read(part, || item(index)) {

@@ -31,11 +31,12 @@ pub fn error_reply(call: &Call, rejection: &Rejection) -> Reply {
     };
     let headers = reply.headers_mut();
     headers.insert(&ERROR_HEADER, HeaderValue::from_static(refusal.code.as_str()));
-    headers.extend(refusal.retryable.then_some((RETRY_AFTER, HeaderValue::from_static("1"))));
-    headers.extend(
-        (refusal.code == Code::Overloaded)
-            .then_some((CONNECTION, HeaderValue::from_static("close"))),
-    );
+    if refusal.retryable {
+        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    if refusal.code == Code::Overloaded {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     reply
 }
 

@@ -1,8 +1,7 @@
 //! What an answer or an event says of the call and of its task.
 
-use super::call::TASK_ID;
 use super::document::state;
-use super::{MAX_ID, Phase, webhooks_in};
+use super::{EVENTS, MAX_ID, Phase, TASK_ID, webhooks_in};
 use crate::budget::Meter;
 use crate::json::Node;
 
@@ -24,15 +23,7 @@ impl Outcome {
     pub fn of(body: &[u8]) -> Option<Self> {
         let root = Node::parse(body).ok()?;
         let result = root.get("result").unwrap_or(root);
-        let kinds = [
-            "task",
-            "message",
-            "statusUpdate",
-            "status_update",
-            "artifactUpdate",
-            "artifact_update",
-        ];
-        let inner = result.get_any(&kinds).filter(|it| it.is_object()).unwrap_or(result);
+        let inner = result.get_any(EVENTS).filter(|it| it.is_object()).unwrap_or(result);
         let status = inner.get("status");
         let (state, id) = (status.map(state).unwrap_or_default(), |id: Node| id.prefix(MAX_ID));
         let webhook = webhooks_in(result, true, &mut Meter::unlimited()).ok()?.pop();

@@ -210,7 +210,8 @@ impl<'a> Part<'a> {
         } else {
             file
         };
-        metadata.into_iter().fold(part, |part, metadata| part.with_object("metadata", metadata))
+        let Some(metadata) = metadata else { return part };
+        part.with_object("metadata", metadata)
     }
 }
 
@@ -280,8 +281,8 @@ pub fn stamped<'a>(metadata: Object<'a>, expect: &Expectation, a2a: &'a A2a) -> 
         own.get(&a2a.size_key).is_some()
             && expectation(Some(own), a2a).is_ok_and(|it| it.size.is_none())
     });
-    let size = expect.size.filter(|_| !has_other_size);
-    size.into_iter().fold(metadata, |metadata, size| metadata.with(&a2a.size_key, size))
+    let Some(size) = expect.size.filter(|_| !has_other_size) else { return metadata };
+    metadata.with(&a2a.size_key, size)
 }
 
 pub fn invalid(message: &str) -> Refusal {

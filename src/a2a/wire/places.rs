@@ -1,11 +1,11 @@
 //! Where an answer has its files, and where it may be cut, as far as a path alone can tell.
 
 use super::document::CONTAINERS;
-use super::{Dialect, TASK_ID};
+use super::{ARTIFACTS, Dialect, PART_LISTS, TASK_ID};
 use crate::json::{Level, Place};
 
 pub fn places(path: &[Level]) -> Place {
-    let is_part_list = |key: &str| matches!(key, "parts" | "content");
+    let is_part_list = |key: &str| PART_LISTS.contains(&key);
     let (outer, place) = match path {
         [outer @ .., Level::Key(list), Level::Item, Level::Key(key)]
         | [outer @ .., Level::Key(list), Level::Item, Level::Key(_), Level::Key(key)]
@@ -50,7 +50,7 @@ fn leads_to_parts(key: &str) -> bool {
 }
 
 fn is_artifact(key: &str) -> bool {
-    matches!(key, "artifact" | "artifacts")
+    ARTIFACTS.contains(&key)
 }
 
 const BETWEEN_TASKS: u64 = 4 << 20;

@@ -1,5 +1,6 @@
 //! Finds push notification configs.
 
+use super::EVENTS;
 use crate::budget::Meter;
 use crate::json::Node;
 use crate::refusal::Refusal;
@@ -34,7 +35,7 @@ fn search<'a>(
     let is_config = is_config || node.get("method").is_some_and(names_push);
     let id = is_config.then(|| node.get("id")).flatten();
     for (key, value) in node.members() {
-        if key == "url" && is_config && value.text() != "null" {
+        if key == "url" && is_config && !value.is_null() {
             meter.count_edit()?;
             found.push(Webhook { url: value, id });
         } else if matches!(&*key, "params" | "result") || WEBHOOK_CONTAINERS.contains(&&*key) {
@@ -51,11 +52,9 @@ pub fn is_about_webhooks(name: &str) -> bool {
 
 /// Whether `root` has the shape of what an agent sends to a webhook.
 pub fn is_notification(root: Node) -> bool {
-    let events =
-        ["task", "message", "statusUpdate", "status_update", "artifactUpdate", "artifact_update"];
     let has = |names: &[&str]| root.get_any(names).is_some();
     // Version 0.3 sends the Task, or the event, with nothing around it.
-    root.get_any(&events).is_some_and(Node::is_object)
+    root.get_any(EVENTS).is_some_and(Node::is_object)
         || (has(&["id", "taskId", "task_id"]) && has(&["status", "artifact"]))
 }
 

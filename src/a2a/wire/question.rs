@@ -59,7 +59,7 @@ impl Endpoint {
         self.path.len() <= 1024
     }
 
-    pub fn is_rest(&self) -> bool {
+    fn is_rest(&self) -> bool {
         self.method.is_none()
     }
 
@@ -85,8 +85,9 @@ impl Endpoint {
 pub fn lets_in(endpoint: &Endpoint, status: StatusCode, body: &[u8]) -> bool {
     let Ok(root) = Node::parse(body) else { return false };
     // Agno takes JSON-RPC at a URL for each method. Anywhere else, a 400 could be a public route's.
-    let is_for_sending = ["/message:send", "/message:stream"].map(|it| endpoint.path.ends_with(it));
-    if status == StatusCode::BAD_REQUEST && !endpoint.is_rest() && is_for_sending.contains(&true) {
+    let is_for_sending =
+        ["/message:send", "/message:stream"].iter().any(|it| endpoint.path.ends_with(it));
+    if status == StatusCode::BAD_REQUEST && !endpoint.is_rest() && is_for_sending {
         return true;
     }
     let error = root.get("error").filter(|error| error.is_object()).unwrap_or(root);

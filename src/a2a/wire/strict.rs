@@ -1,9 +1,9 @@
 //! Refuses JSON that another parser might read differently, since that parser could find a file
 //! that we did not check. Go's ignores the case of keys, and Python's takes UTF-16 and `NaN`.
 
-use super::Dialect;
 use super::document::CONTAINERS;
 use super::push::WEBHOOK_CONTAINERS;
+use super::{ARTIFACTS, Dialect, PART_LISTS};
 use crate::budget::Meter;
 use crate::json::{Node, fold, is_like};
 use crate::refusal::{Code, Refusal};
@@ -77,8 +77,12 @@ pub(super) fn check(node: Node, is_in_part: bool, meter: &mut Meter) -> Result<(
 
 /// Keys whose values are searched.
 fn nests() -> impl Iterator<Item = &'static str> {
-    let own = ["file", "artifact", "artifacts"];
-    CONTAINERS.into_iter().chain(WEBHOOK_CONTAINERS).chain(PART_LISTS).chain(own)
+    CONTAINERS
+        .into_iter()
+        .chain(WEBHOOK_CONTAINERS)
+        .chain(PART_LISTS)
+        .chain(ARTIFACTS)
+        .chain(["file"])
 }
 
 /// Keys that hold a file or a URL, or say what the file is.
@@ -93,7 +97,6 @@ fn ambiguous(why: String) -> Refusal {
         .hint("The sender has to write each key once, as the protocol spells it.")
 }
 
-const PART_LISTS: [&str; 2] = ["parts", "content"];
 const MAX_NAME: usize = 256;
 const MAX_MEMBERS: usize = 256;
 

@@ -220,5 +220,5 @@ impl LongEvent {
     }
 }
 
-/// The cost of the exchange covers an event of this size.
+/// An event up to this size fits in the memory that every exchange is charged.
 const SHORT: usize = 64 << 10;
