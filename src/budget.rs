@@ -1,5 +1,5 @@
 //! Shares of memory, spool and CPU time, so that no one caller can stall or starve the others.
-//! `docs/bounds.md` lists what is charged to each.
+//! `docs/limits.md` gives the limits and the rule for shares.
 
 mod buffer;
 mod compute;

@@ -75,7 +75,7 @@ pub fn client_named<'a>(config: &'a Config, name: &str) -> Result<&'a Client, Fa
     client.ok_or_else(|| Failure::Usage(format!("no [[client]] is named {name:?}")))
 }
 
-/// From the URLs of the API and of the proxy: every spelling that a common client reads. `docs/clients.md` says who reads which.
+/// From the URLs of the API and of the proxy: every spelling that a common client reads. `docs/http-clients.md` says who reads which.
 pub fn variables(
     [api, url]: [&Origin; 2],
     client: Option<&Client>,

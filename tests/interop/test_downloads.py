@@ -1,4 +1,4 @@
-"""Each row of the table in docs/clients.md, with no setting but fetchgate's variables."""
+"""Each row of the table in docs/http-clients.md, with no setting but fetchgate's variables."""
 
 import base64
 import hashlib

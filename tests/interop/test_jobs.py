@@ -14,7 +14,7 @@ from harness.hints import follow
 from jobs.curl import TEXT
 from jobs.job import sha256
 
-CHANGES = Path(__file__).parents[2] / "docs/changes.md"
+CHANGES = Path(__file__).parents[2] / "docs/http-clients.md"
 
 # What the default policy does to each job. First, the jobs that it leaves alone.
 EQUAL = [
@@ -39,7 +39,7 @@ HINTED = {
     "s3-gzip": ["encoding_refused"],
     "uv": ["too_large"],
 }
-# The row of docs/changes.md, and how the job's result differs.
+# The row of docs/http-clients.md, and how the job's result differs.
 CHANGED = {
     "curl-gzip": ("content decoded", {"saved": sha256(TEXT)}),
     "s3-missing": ("error body replaced", {"raised": "ClientError"}),

@@ -1,4 +1,4 @@
-"""Clients that read no variable for their CA, with the settings that docs/clients.md names."""
+"""Clients that read no variable for their CA, with the settings that docs/http-clients.md names."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-//! The headers of a download, in each direction. `docs/changes.md` lists what changes.
+//! The headers of a download, in each direction. `docs/http-clients.md` lists what changes.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 

@@ -1,5 +1,5 @@
 //! What a file is taken for. A label or an expectation stands unless the bytes contradict it.
-//! `docs/types.md` has the rules in prose.
+//! `docs/file-types.md` has the rules in prose.
 
 use super::binary::{Binary, Fit};
 use super::container::{Container, Directory, Package};
