@@ -1,4 +1,4 @@
-"""The steps of docs/rollout.md, with its own commands."""
+"""The steps of docs/rollout.md and the CA's rotation in docs/operations.md, with their commands."""
 
 import os
 import re
@@ -11,11 +11,12 @@ import tomli_w
 from checkout import ROOT, output
 from harness.gate import finish
 
-COMMANDS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/rollout.md").read_text(), re.DOTALL)
+PAGES = "".join((ROOT / page).read_text() for page in ("docs/rollout.md", "docs/operations.md"))
+COMMANDS = re.findall(r"```sh\n(.*?)```", PAGES, re.DOTALL)
 
 
 def follow(words, folder):
-    """Runs the page's one block of commands that holds `words`."""
+    """Runs the pages' one block of commands that holds `words`."""
     (block,) = (block for block in COMMANDS if words in block)
     return output("bash", "-euo", "pipefail", "-c", block, cwd=folder)
 
