@@ -61,7 +61,7 @@ def download(proxy: Proxy, connections: Sequence[ssl.SSLSocket], file: File) -> 
         proxy.bytes_due += file.size
 
 
-def visit(proxy: Proxy, file: File, host: str | None = None) -> None:
+def visit(proxy: Proxy, file: File, host: str = HOST) -> None:
     """One download on a connection of its own."""
     with connect(proxy, host) as connection:
         download(proxy, [connection], file)
