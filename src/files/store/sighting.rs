@@ -63,7 +63,7 @@ impl Sighting {
             (0..GROUPS).filter(is_sound).count() >= GROUPS - MOST_SPOILT
         });
         let end = with_slips.or(is_cut_off.then_some(start + 4 * sound + stub))?;
-        apart(bytes, start..end.min(text.len())).map(|range| Self { range, id: None })
+        apart(bytes, start..end).map(|range| Self { range, id: None })
     }
 }
 
@@ -82,8 +82,10 @@ fn decoded(text: &[u8], start: usize) -> Option<Range<usize>> {
     (is_id && !neighbours.into_iter().flatten().any(|&byte| is_symbol(byte))).then_some(range)
 }
 
-/// `None` in the middle of other base64, such as that of a text in lower case.
+/// As much of `range` as the text has. `None` in the middle of other base64, such as that of a text
+/// in lower case.
 fn apart(text: &[u8], range: Range<usize>) -> Option<Range<usize>> {
+    let range = range.start..range.end.min(text.len());
     let run = |side: &mut dyn Iterator<Item = &u8>| {
         side.take(LONGEST_ALONE).take_while(|&&byte| is_symbol(byte)).count()
     };
@@ -127,6 +129,15 @@ mod tests {
                     assert!(seen.any(|it| !it.id.is_some_and(FileId::has_checksum)), "{text}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_handle_with_a_wrong_start_is_seen_also_where_the_text_ends_inside_it() {
+        let handle = FileId::from_entropy(b"any thirty-two bytes will do here").handle();
+        for end in 32..=40 {
+            let seen = Sighting::alone(&format!("AAAA{}", &handle[4..end])).unwrap();
+            assert_eq!((seen.range, seen.id), (0..end, None));
         }
     }
 
