@@ -73,7 +73,7 @@ impl ModelFilter {
             return self.unless_reported(refusal);
         }
         if self.route == Route::Plain
-            || self.files.config().policy.web(self.caller.client()).is_open
+            || self.files.config().policy.web(self.caller.client()).is_open()
         {
             return Ok(());
         }

@@ -29,10 +29,10 @@ impl Tools<'_> {
     /// `None` if the policy has nothing against it.
     pub fn judge(&self, tool: Node, kind: &str, limit: Limit) -> Result<Option<Judged>, Refusal> {
         let denied = self.web.denied();
-        if self.web.is_open && denied.is_empty() {
+        if self.web.is_open() && denied.is_empty() {
             return Ok(None);
         }
-        let (mut is_complete, is_open) = (true, self.web.is_open);
+        let (mut is_complete, is_open) = (true, self.web.is_open());
         let mut blocking = |lists, name, most| {
             let own = list(lists, name)?;
             let lacking = denied.iter().copied().filter(|name| !own.iter().any(|it| it == name));
