@@ -64,7 +64,9 @@ impl Meter {
     pub async fn pause<T>(&mut self, wait: impl Future<Output = T>) -> T {
         let started = Instant::now();
         let output = wait.await;
-        self.bounds.iter_mut().for_each(|bounds| bounds.deadline += started.elapsed());
+        if let Some(bounds) = &mut self.bounds {
+            bounds.deadline += started.elapsed();
+        }
         output
     }
 
@@ -79,7 +81,9 @@ impl Meter {
     }
 
     pub fn free(&mut self, bytes: usize) {
-        self.bounds.iter_mut().for_each(|bounds| bounds.memory.shrink(bytes));
+        if let Some(bounds) = &mut self.bounds {
+            bounds.memory.shrink(bytes);
+        }
     }
 
     /// Counts one more place to rewrite, and charges for keeping track of it.

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::file;
-use super::sections::{all, or};
-use super::values::Text;
+use super::values::{Text, all, or};
 use crate::policy::{MediaType, PathPattern, Policy, Size};
 
 #[derive(Debug, PartialEq)]

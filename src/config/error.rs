@@ -28,6 +28,10 @@ impl Problem {
         Self { span: Some(value.span()), message: message.into() }
     }
 
+    pub fn unplaced(message: impl Into<String>) -> Self {
+        Self { span: None, message: message.into() }
+    }
+
     /// The line itself is not quoted: it may hold a secret that was written in by mistake.
     pub fn locate(self, path: &Path, text: &str) -> ConfigError {
         let Some(before) = self.span.and_then(|span| text.get(..span.start)) else {

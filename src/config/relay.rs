@@ -66,7 +66,6 @@ pub(super) fn build(
     source: &Source,
     reader: &Reader,
 ) -> Result<Option<Relay>, Problem> {
-    let problem = |message: &str| Problem { span: None, message: message.to_owned() };
     let on_loopback = |flag: RelayFlag| Origin {
         scheme: Scheme::Http,
         host: Host::Ip(Ipv4Addr::LOCALHOST.into()),
@@ -80,18 +79,18 @@ pub(super) fn build(
             return Err(Problem::at(&key, "say where the relay listens: set a2a under [listen]"));
         }
         (_, None, Some(_)) => {
-            return Err(problem(
+            return Err(Problem::unplaced(
                 "a2a under [listen] needs an agent to relay to: set agent under [a2a]",
             ));
         }
         _ if source.a2a_url.is_some() => {
-            return Err(problem("--a2a-url needs --a2a, or a2a under [listen]"));
+            return Err(Problem::unplaced("--a2a-url needs --a2a, or a2a under [listen]"));
         }
         // A file may hold the relay's other settings for the commands that pass --a2a.
         _ => return Ok(None),
     };
     if url.is_none() && listen.ip().is_unspecified() {
-        return Err(problem(&format!(
+        return Err(Problem::unplaced(format!(
             "{listen} is every address, so say how peers reach it: pass --a2a-url, or set url under [a2a]"
         )));
     }
@@ -99,9 +98,11 @@ pub(super) fn build(
         && agent.host.is_loopback()
         && (listen.ip().is_loopback() || listen.ip().is_unspecified())
     {
-        return Err(problem("the A2A relay and its agent cannot have the same port"));
+        return Err(Problem::unplaced("the A2A relay and its agent cannot have the same port"));
     }
-    table.client.iter().try_for_each(|name| check_client(name, clients))?;
+    if let Some(name) = &table.client {
+        check_client(name, clients)?;
+    }
     Ok(Some(Relay {
         agent,
         url,

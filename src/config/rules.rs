@@ -11,8 +11,8 @@ use toml::Spanned;
 
 use super::error::Problem;
 use super::referenced::Reader;
-use super::sections::{all, check_client, or};
-use super::values::{HumanDuration, SecretTable};
+use super::sections::check_client;
+use super::values::{HumanDuration, SecretTable, all, or};
 use super::{Forward, Source, file};
 use crate::policy::{
     Action, Credential, Host, HostPattern, Mode, Origin, PathPattern, Policy, Rule, Scheme,
@@ -111,7 +111,9 @@ pub fn build(
         )?;
     }
     for Forward { host, port } in forward {
-        host.iter().try_for_each(|host| add(forward_flag(host, *port, &base), None))?;
+        if let Some(host) = host {
+            add(forward_flag(host, *port, &base), None)?;
+        }
     }
     for table in preset {
         add(rule(table, 0, &base, clients, reader)?, None)?;
@@ -149,7 +151,7 @@ fn base(defaults: file::Rule, source: &Source) -> Result<Settings, Problem> {
     if source.browse && std::mem::replace(&mut base.action, Action::Browse) == Action::Deny {
         let message = "--browse would open every host, but [policy] says action = \"deny\"; \
                        drop the flag, and set action = \"browse\" in the rules that need it";
-        return Err(Problem { span: None, message: message.to_owned() });
+        return Err(Problem::unplaced(message));
     }
     Ok(base)
 }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::referenced::{Reader, absolute};
-use super::sections::all;
-use super::values::Text;
+use super::values::{Text, all};
 use super::{file, parse_listen_address};
 use crate::policy::Host;
 

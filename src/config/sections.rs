@@ -12,7 +12,7 @@ use toml::Spanned;
 
 use super::error::{Problem, suggest};
 use super::referenced::{Reader, absolute, roots_in};
-use super::values::Text;
+use super::values::{Text, all, or};
 use super::{
     A2a, Client, Config, Dns, Handles, HumanDuration, Limits, Links, Listen, Location, Log,
     LogFormat, Run, Source, Store, Tls, UpstreamProxy, file, relay, rules,
@@ -35,8 +35,9 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
     let policy = rules::build(tables, forward, &names, source, &mut reader)?;
     let mut tls = tls(file.tls, &state_dir, &reader)?;
     tls.extra_roots.extend(roots_in(&source.root_files));
-    let deliver = file.a2a.deliver.as_ref().map_or(Ok(()), |Text(deliver)| deliver.check(&policy));
-    deliver.map_err(|message| Problem { span: None, message: message.to_owned() })?;
+    if let Some(Text(deliver)) = &file.a2a.deliver {
+        deliver.check(&policy).map_err(Problem::unplaced)?;
+    }
     Ok(Config {
         text: String::new(),
         relay: relay::build(&mut file.a2a, listen.a2a, &names, source, &reader)?,
@@ -83,22 +84,14 @@ pub fn build(mut file: file::File, source: &Source, folder: &Path) -> Result<Con
     })
 }
 
-pub fn or<T>(value: Option<Text<T>>, default: T) -> T {
-    value.map_or(default, |Text(value)| value)
-}
-
-pub fn all<T, C: FromIterator<T>>(values: Vec<Text<T>>) -> C {
-    values.into_iter().map(|Text(value)| value).collect()
-}
-
 pub fn state_dir(key: Option<PathBuf>, source: &Source, folder: &Path) -> Result<PathBuf, Problem> {
     let named = source.state_dir.clone().or(key.map(|key| folder.join(key)));
-    let message = || "there is no home folder to keep state in; pass --state-dir".to_owned();
+    let message = "there is no home folder to keep state in; pass --state-dir";
     named
         .as_deref()
         .map(absolute)
         .or_else(default_state_dir)
-        .ok_or_else(|| Problem { span: None, message: message() })
+        .ok_or_else(|| Problem::unplaced(message))
 }
 
 pub fn default_state_dir() -> Option<PathBuf> {

@@ -21,6 +21,14 @@ use crate::policy::{
 #[derive(Clone)]
 pub(super) struct Text<T>(pub T);
 
+pub(super) fn or<T>(value: Option<Text<T>>, default: T) -> T {
+    value.map_or(default, |Text(value)| value)
+}
+
+pub(super) fn all<T, C: FromIterator<T>>(values: Vec<Text<T>>) -> C {
+    values.into_iter().map(|Text(value)| value).collect()
+}
+
 pub(super) trait Value: Sized {
     const EXAMPLE: &str;
 

@@ -38,7 +38,9 @@ impl Caller {
     /// With the `Authorization` of its own request.
     pub fn authorized_by(self, request: &HeaderMap) -> Self {
         let mut authorization = request.get(AUTHORIZATION).cloned();
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        if let Some(value) = &mut authorization {
+            value.set_sensitive(true);
+        }
         Self { authorization, ..self }
     }
 

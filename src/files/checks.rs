@@ -87,21 +87,22 @@ impl Checks {
 
     pub fn within_limit(&self, size: u64, is_whole: bool) -> Result<(), Refusal> {
         let limit = self.rule.max_size();
-        if let (Some(audit), Some(_), true) = (&self.audit, &self.origin, is_whole) {
+        if is_whole && let Some(audit) = self.download_audit() {
             audit.file_size(size);
         }
         if size <= limit.0 {
             return Ok(());
         }
-        let (message, enough) = match is_whole {
-            true => (format!("the file is {size} bytes, over the limit of {limit}"), Size(size)),
-            false => (format!("the file is over the limit of {limit}"), Size(size)),
-        };
-        let remedy = self.remedy(&format!("max_size = \"{}\"", enough.with_headroom()));
-        let hint = if is_whole {
-            format!("To allow it, {remedy}.")
-        } else {
-            format!("To allow more, {remedy}.")
+        let remedy = self.remedy(&format!("max_size = \"{}\"", Size(size).with_headroom()));
+        let (message, hint) = match is_whole {
+            true => (
+                format!("the file is {size} bytes, over the limit of {limit}"),
+                format!("To allow it, {remedy}."),
+            ),
+            false => (
+                format!("the file is over the limit of {limit}"),
+                format!("To allow more, {remedy}."),
+            ),
         };
         self.refuse_or_report(Refusal::new(Code::TooLarge, message).hint(hint))
     }
@@ -165,6 +166,11 @@ impl Checks {
             )),
             _ => Ok(()),
         }
+    }
+
+    /// The audit line, if it is that of this file's own download.
+    pub(super) fn download_audit(&self) -> Option<&Audit> {
+        self.audit.as_ref().filter(|_| self.origin.is_some())
     }
 
     /// Refuses, unless the rule only reports.

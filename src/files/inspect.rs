@@ -51,7 +51,9 @@ impl Inspector {
 
     /// For bytes that cannot be told by their start, and whose type no check asks about.
     pub fn trusting_label(checks: Checks) -> Self {
-        checks.audit.iter().for_each(|audit| audit.media_type(&checks.label.media_type));
+        if let Some(audit) = &checks.audit {
+            audit.media_type(&checks.label.media_type);
+        }
         Self { content_type: Some(checks.label.clone()), ..Self::new(checks) }
     }
 
@@ -99,7 +101,7 @@ impl Inspector {
             None => self.settle(self.effective_type(directory))?,
         };
         let sha256 = Digest::from(std::mem::take(&mut self.hasher));
-        if let Some(audit) = self.checks.audit.as_ref().filter(|_| self.checks.origin.is_some()) {
+        if let Some(audit) = self.checks.download_audit() {
             audit.sha256(sha256);
         }
         self.checks.length(self.size)?;
@@ -140,12 +142,11 @@ impl Inspector {
     }
 
     fn settle(&mut self, media_type: MediaType) -> Result<Label, Refusal> {
-        let Checks { label, audit, origin, .. } = &self.checks;
         self.head = Vec::new();
-        if let (Some(audit), Some(_)) = (audit, origin) {
+        if let Some(audit) = self.checks.download_audit() {
             audit.media_type(&media_type);
         }
         self.checks.media_type(&media_type)?;
-        Ok(Label { media_type, charset: label.charset.clone() })
+        Ok(Label { media_type, charset: self.checks.label.charset.clone() })
     }
 }

@@ -150,7 +150,10 @@ impl Remote {
             .client
             .request(method, format!("{}{route}", self.url))
             .header("fetchgate-api", "1");
-        self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()))
+        match &self.token {
+            Some(token) => request.bearer_auth(token.expose()),
+            None => request,
+        }
     }
 
     /// The daemon's answer, or its refusal as our own.

@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::download::{Coding, Fetcher, decode};
 use super::store::{Batch, FileId, Links, Output, Record, SharedFile, Signer, Store, StoreOptions};
@@ -18,9 +20,6 @@ use crate::json::Places;
 use crate::net::{Blocks, Roots, Upload};
 use crate::policy::{Expectation, Label, Target};
 use crate::refusal::{Code, Refusal};
-use futures_util::{StreamExt, stream};
-use http::Method;
-use tokio::time::Instant;
 
 /// The store, and the means to download, under one config.
 #[derive(Clone)]
@@ -176,11 +175,8 @@ impl Files {
         caller: &Caller,
         identity: &impl Serialize,
     ) -> Result<SharedFile, Refusal> {
-        Ok(SharedFile::new(identity, &self.signer().await?, &self.store_options(caller)?))
-    }
-
-    pub async fn signer(&self) -> Result<Signer, Refusal> {
-        Signer::new(self.config(), &self.store).await
+        let signer = Signer::new(self.config(), &self.store).await?;
+        Ok(SharedFile::new(identity, &signer, &self.store_options(caller)?))
     }
 
     pub async fn links(&self) -> Result<Links, Refusal> {

@@ -28,7 +28,7 @@ pub struct Topology {
 
 /// Ordered from open to closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Class {
+enum Class {
     Public,
     /// `allow_networks` may open it.
     Blocked(&'static str),
@@ -93,7 +93,7 @@ impl Topology {
         }
     }
 
-    pub(super) fn classify(&self, ip: IpAddr) -> Class {
+    fn classify(&self, ip: IpAddr) -> Class {
         let ip = ip.to_canonical();
         let own = match ip {
             IpAddr::V4(ip) => classify_v4(ip),

@@ -37,8 +37,9 @@ impl Fetcher {
             let is_redirect = matches!(status, 301..=303 | 307 | 308);
             let location = response.headers().get(LOCATION).filter(|_| is_redirect).cloned();
             let Some(location) = location else {
-                jar.into_iter()
-                    .for_each(|jar| jar.hand_over(&request.target, response.headers_mut()));
+                if let Some(jar) = jar {
+                    jar.hand_over(&request.target, response.headers_mut());
+                }
                 return match status {
                     200..=299 => Ok(response),
                     // An expectation needs bytes to check, unless we have them already.
@@ -93,7 +94,9 @@ impl Fetcher {
         let credential =
             permit.credential().map(|credential| (&credential.header, &credential.value));
         let mut headers = Cow::Borrowed(&request.headers);
-        jar.inspect(|jar| jar.send(&request.target, headers.to_mut()));
+        if let Some(jar) = jar {
+            jar.send(&request.target, headers.to_mut());
+        }
         for (name, value) in credential.into_iter().chain(forwarded).chain(request.condition()) {
             headers.to_mut().insert(name, value.clone());
         }

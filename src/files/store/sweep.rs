@@ -78,19 +78,15 @@ impl Store {
         for (id, _) in files.iter().filter(|(_, blob)| blob.size == 0) {
             self.sweep_note(*id).await?;
         }
-        let mut checks = Vec::new();
-        for (id, blob) in files {
-            checks.push(async move { self.is_renewed(id).await.map(|it| (it, (id, blob))) });
-        }
-        let checked: Vec<_> = stream::iter(checks).buffered(READS_AT_ONCE).try_collect().await?;
-        let (renewed, files): (Vec<_>, Vec<_>) =
-            checked.into_iter().partition(|(is_renewed, _)| *is_renewed);
+        let checks: Vec<_> = files.iter().map(|(id, _)| self.is_renewed(*id)).collect();
+        let are_renewed = stream::iter(checks).buffered(READS_AT_ONCE).try_collect().await?;
+        let (renewed, files) = partition(files, are_renewed);
         let (records, blobs): (Vec<_>, Vec<_>) =
-            files.into_iter().map(|(_, (id, blob))| (record::path(id), blob)).unzip();
+            files.into_iter().map(|(id, blob)| (record::path(id), blob)).unzip();
         let (blobs, mut remaining) = partition(blobs, self.backend.delete_or_skip(records).await?);
         let paths = blobs.iter().map(|blob| blob.path.clone()).collect();
         remaining.extend(partition(blobs, self.backend.delete_or_skip(paths).await?).1);
-        remaining.extend(renewed.into_iter().map(|(_, (_, blob))| blob));
+        remaining.extend(renewed.into_iter().map(|(_, blob)| blob));
         Ok(remaining)
     }
 
@@ -123,13 +119,13 @@ impl Store {
     }
 }
 
-/// The blobs whose flag is true, and the others.
-fn partition(blobs: Vec<Entry>, flags: Vec<bool>) -> (Vec<Entry>, Vec<Entry>) {
+/// The items whose flag is true, and the others.
+fn partition<T>(items: Vec<T>, flags: Vec<bool>) -> (Vec<T>, Vec<T>) {
     let mut flags = flags.into_iter();
-    blobs.into_iter().partition(|_| flags.next() == Some(true))
+    items.into_iter().partition(|_| flags.next() == Some(true))
 }
 
-/// The most that S3 deletes in one request.
+/// One page of S3's listing.
 const BATCH: usize = 1000;
 const READS_AT_ONCE: usize = 20;
 const TICK: Duration = Duration::from_secs(1);
