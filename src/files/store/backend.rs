@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
@@ -22,7 +22,6 @@ use tokio::time::Instant;
 use super::skipped::Skipped;
 use crate::budget::{Budget, Claim, Holder};
 use crate::config::{Config, Location};
-use crate::json::to_json;
 use crate::net::Roots;
 use crate::observe::cannot;
 use crate::refusal::Refusal;
@@ -140,15 +139,12 @@ impl Backend {
 
     /// In place of any object that is there.
     pub async fn put_json(&self, path: &str, value: &impl Serialize) -> Result<(), Refusal> {
-        self.put_small(path, to_json(value)).await
+        let put = json::put(&**self.objects().await?, path, value).await;
+        put.map_err(|error| self.refuse(&*error))
     }
 
     pub async fn put_empty(&self, path: &str) -> Result<(), Refusal> {
-        self.put_small(path, String::new()).await
-    }
-
-    async fn put_small(&self, path: &str, text: String) -> Result<(), Refusal> {
-        let put = self.objects().await?.put(&path.into(), text.into()).await;
+        let put = self.objects().await?.put(&path.into(), PutPayload::new()).await;
         put.map(drop).map_err(|error| self.refuse(&error))
     }
 

@@ -1,4 +1,4 @@
-//! The store's small JSON objects: records, upload slots, the link key and the format's version.
+//! The store's small JSON objects: records, notes, upload slots, the link key and the format's version.
 
 use std::time::Duration;
 
@@ -25,10 +25,7 @@ pub async fn create(
     path: &str,
     value: &impl Serialize,
 ) -> Result<bool, Cause> {
-    let json = Bytes::from(serde_json::to_vec(value)?);
-    if json.len() as u64 > MAX_SIZE {
-        return Err(format!("{path} would be over {MAX_SIZE} bytes").into());
-    }
+    let json = encode(path, value)?;
     let mut pauses = (0..CONFLICT_RETRIES).map(|retry| FIRST_PAUSE * (1 << retry));
     loop {
         let put = objects.put_opts(&path.into(), json.clone().into(), PutMode::Create.into()).await;
@@ -45,6 +42,26 @@ pub async fn create(
         // progress. The library reports that as `AlreadyExists` too, and does not retry it.
         tokio::time::sleep(pauses.next().ok_or(conflict)?).await;
     }
+}
+
+/// In place of any object that is there.
+pub async fn put(
+    objects: &dyn ObjectStore,
+    path: &str,
+    value: &impl Serialize,
+) -> Result<(), Cause> {
+    let json = encode(path, value)?;
+    objects.put(&path.into(), json.into()).await?;
+    Ok(())
+}
+
+/// Refuses what [`read`] would, since a sweep never removes an object that it cannot read.
+fn encode(path: &str, value: &impl Serialize) -> Result<Bytes, Cause> {
+    let json = serde_json::to_vec(value)?;
+    if json.len() as u64 > MAX_SIZE {
+        return Err(format!("{path} would be over {MAX_SIZE} bytes").into());
+    }
+    Ok(json.into())
 }
 
 async fn read(objects: &dyn ObjectStore, path: &str) -> Result<Option<Bytes>, Cause> {

@@ -72,3 +72,11 @@ async fn a_racing_upload_that_fails_leaves_the_winners_file_alone() {
     assert_eq!(fixture.read(&found, 0..6).await.unwrap(), b"winner");
     assert_eq!(fixture.read(&loser, 0..5).await, Err(Code::NotFound));
 }
+
+#[tokio::test]
+async fn a_note_that_is_too_large_to_be_read_back_is_not_written() {
+    let fixture = Fixture::new();
+    let put = fixture.store.put_note(NoteKey::of(&"large"), "x".repeat(1 << 20), SECOND).await;
+    assert_eq!(put.unwrap_err().code, Code::StoreUnavailable);
+    assert_eq!(fixture.count_in("notes").await, 0);
+}
