@@ -50,7 +50,7 @@ struct Cli {
     #[arg(help_heading = GLOBAL_HEADING)]
     config: Option<PathBuf>,
 
-    /// The folder for the certificate authority and stored files [default:
+    /// The folder for the certificate authority, stored files and the logs of runs [default:
     /// $XDG_STATE_HOME/fetchgate, or ~/.local/state/fetchgate]
     #[arg(long, global = true, env = "FETCHGATE_STATE_DIR", value_name = "DIR")]
     #[arg(help_heading = GLOBAL_HEADING)]
@@ -174,7 +174,7 @@ struct PolicyFlags {
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     model: Vec<HostPattern>,
 
-    /// Pass HTTPS to HOST without decrypting or checking it, as for a model's API; may be repeated
+    /// Pass HTTPS to HOST without decrypting or checking it, or ssh to HOST:22; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     tunnel: Vec<HostPattern>,
 
@@ -190,29 +190,17 @@ struct PolicyFlags {
 
 impl PolicyFlags {
     fn apply(self, source: Source) -> Source {
-        let Self {
-            preset,
-            allow_http,
-            browse,
-            report,
-            max_redirects,
-            max_size,
-            model,
-            tunnel,
-            peer,
-            allow,
-        } = self;
         Source {
-            preset,
-            allow_http,
-            browse,
-            report,
-            max_redirects,
-            max_size,
-            model,
-            tunnel,
-            peer,
-            allow,
+            preset: self.preset,
+            allow_http: self.allow_http,
+            browse: self.browse,
+            report: self.report,
+            max_redirects: self.max_redirects,
+            max_size: self.max_size,
+            model: self.model,
+            tunnel: self.tunnel,
+            peer: self.peer,
+            allow: self.allow,
             ..source
         }
     }

@@ -35,8 +35,8 @@ pub use forward::forward;
 #[cfg(target_os = "linux")]
 use linux as system;
 pub use processes::Family;
+use stage::Entry;
 pub use stage::Stage;
-use stage::{ALLOCATOR_OPTIONS, Entry};
 use system::Keeper;
 pub use system::{Resets, SocketTable};
 pub use tripwire::Tripwires;

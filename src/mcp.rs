@@ -44,9 +44,7 @@ pub struct Relay {
     /// For their config and budget. Files go to `store`, which may be a daemon's.
     files: Files,
     store: StoreClient,
-    options: StowOptions,
-    takes_embedded: bool,
-    copies: Option<Copies>,
+    options: RelayOptions,
     server: Transport,
     from_client: Inbox,
     from_server: Inbox,
@@ -96,9 +94,7 @@ impl Relay {
         let inbox = |side| Inbox::new(side, config.limits.json_body, config.timeout(), budget);
         Arc::new(Self {
             store,
-            options: options.stow,
-            takes_embedded: options.embedded,
-            copies: options.copies,
+            options,
             server,
             from_client: inbox("client"),
             from_server: inbox("server"),

@@ -10,7 +10,6 @@ use clap::Args;
 use futures_util::TryStreamExt;
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
-use tempfile::NamedTempFile;
 
 use super::store_flags::{self, StoreFlags};
 use super::{Done, Failure, PolicyFlags};
@@ -159,8 +158,8 @@ async fn save(file: Verified, path: &Path) -> Result<(), Failure> {
     }
     // A file that is replaced gets no wider permissions, so that a private one stays private.
     let kept = present.map(|present| Permissions::from_mode(present.permissions().mode() & 0o777));
-    let mut staged: NamedTempFile = tempfile::Builder::new()
-        .permissions(kept.clone().unwrap_or(Permissions::from_mode(0o666)))
+    let mut staged = tempfile::Builder::new()
+        .permissions(kept.unwrap_or(Permissions::from_mode(0o666)))
         .tempfile_in(path.parent().unwrap_or(path))
         .map_err(failed)?;
     copy(file, &mut staged, &name).await?;

@@ -27,16 +27,16 @@ pub struct Tripwires {
 }
 
 impl Tripwires {
-    /// One that cannot be made costs only a notice.
+    /// A stand-in that cannot be made is left out. Its place is closed all the same, but silently.
     pub fn make(run: &Run, folder: &Path, observer: &Arc<Observer>) -> Self {
         let (places, sockets, files) = Default::default();
         let mut all = Self { places, sockets, files, observer: observer.clone() };
-        for (place, message) in FILES.into_iter().filter(|(_, it)| !(run.nested && *it == MOUNTING))
-        {
-            // In another run it is a stand-in already, which reading would trip.
-            if message != SUDO || fs::metadata(place).is_ok_and(|it| it.mode() & SET_UID != 0) {
-                _ = all.copy(Path::new(place), folder, message);
-            }
+        if !run.nested {
+            _ = all.copy(Path::new(OVERFLOW_UID), folder, MOUNTING);
+        }
+        // Inside another run, sudo is a stand-in already, which reading would trip.
+        if fs::metadata(SUDO_PATH).is_ok_and(|it| it.mode() & SET_UID != 0) {
+            _ = all.copy(Path::new(SUDO_PATH), folder, SUDO);
         }
         let is_open = |path: &Path| {
             run.sockets.iter().flat_map(fs::canonicalize).any(|open| path.starts_with(open))
@@ -113,9 +113,9 @@ fn usual_sockets() -> impl Iterator<Item = (&'static str, PathBuf)> {
     all.filter(|(_, path)| path.metadata().is_ok_and(|it| it.file_type().is_socket()))
 }
 
-/// bubblewrap reads the first before anything else.
-const FILES: [(&str, &str); 2] =
-    [("/proc/sys/kernel/overflowuid", MOUNTING), ("/usr/bin/sudo", SUDO)];
+/// bubblewrap reads this before anything else.
+const OVERFLOW_UID: &str = "/proc/sys/kernel/overflowuid";
+const SUDO_PATH: &str = "/usr/bin/sudo";
 const SET_UID: u32 = 0o4000;
 const MOUNTING: &str = "the command seems to start a sandbox of its own, which has to mount. To allow that, pass --nested";
 const SUDO: &str =

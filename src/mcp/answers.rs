@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::io::AsyncBufRead;
 
-use super::calls::{self, Call, Fault, Subject};
+use super::calls::{self, Call, Fault, Subject, is_method};
 use super::catalog::Tool;
 use super::frame::{self, Broken, Doubt};
 use super::handles::{Document, StowOptions, stow_in, with_note};
@@ -25,16 +25,16 @@ impl Relay {
     /// What a call says about the result that it will get.
     pub(super) fn subject_of(&self, call: Node) -> Subject {
         let params = call.get("params").unwrap_or(call);
-        let is_read =
-            call.get("method").is_some_and(|it| it.is("tools/call") || it.is("resources/read"));
+        let is_read = is_method(call, "tools/call") || is_method(call, "resources/read");
+        let copies = self.options.copies.iter();
         let named =
-            params.get_any(&["arguments", "uri"]).filter(|_| is_read && !self.takes_embedded);
+            params.get_any(&["arguments", "uri"]).filter(|_| is_read && !self.options.embedded);
         self.calls.task(params).unwrap_or_else(|| Subject {
             tool: calls::tool_call(call).and_then(|call| Some(call.get("name")?.prefix(MAX_NAME))),
             document: named.and_then(Document::named_in),
             was_given_files: false,
             shows_apps: self.client_facts.shows_apps(call),
-            copies: self.copies.iter().flat_map(|copies| copies.named_in(call.text())).collect(),
+            copies: copies.flat_map(|copies| copies.named_in(call.text())).collect(),
         })
     }
 
@@ -96,8 +96,7 @@ impl Relay {
             })
             .collect();
         let calls = || answers.iter().map(|(_, call)| call.as_ref());
-        let tells =
-            |method| batch(root).find(|it| it.get("method").is_some_and(|it| it.is(method)));
+        let tells = |method| batch(root).find(|&it| is_method(it, method));
         if tells("notifications/tools/list_changed").is_some() {
             self.tools.doubt();
         }
@@ -143,11 +142,11 @@ impl Relay {
             && (answer.get("error").is_some()
                 || answer.pointer("/result/isError").is_some_and(Node::is_true));
         let options = StowOptions {
-            max_text: if quotes { Some(LONGEST_ERROR) } else { self.options.max_text },
+            max_text: if quotes { Some(LONGEST_ERROR) } else { self.options.stow.max_text },
             keep_structured: self.tools.constrains_output(subject.tool.as_deref()),
             is_for_app: subject.shows_apps && tool.as_ref().is_some_and(Tool::has_app),
             document: subject.document,
-            ..self.options.clone()
+            ..self.options.stow.clone()
         };
         let message = self.with_changes(message.clone(), subject).await;
         let refusal = match stow_in(&self.store, message, options).await {

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::copies::Copy;
-use super::handles::Document;
+use super::handles::{Document, text_block};
 use crate::json::{Node, Object, quote};
 use crate::sync::lock;
 
@@ -230,7 +230,7 @@ impl Call {
         else {
             return fault.to_error(&self.id);
         };
-        let block = Object::default().with_str("type", "text").with_str("text", text);
+        let block = text_block(text);
         let result = Object::default().with("content", format!("[{block}]")).with("isError", true);
         envelope(&self.id)
             .with("result", result.with_some("resultType", self.is_modern.then_some("complete")))
@@ -270,9 +270,13 @@ pub fn request_key(message: Node) -> Option<String> {
     message.get("method").and(message.get("id")).map(|id| key(id.text()))
 }
 
+pub fn is_method(message: Node, name: &str) -> bool {
+    message.get("method").is_some_and(|method| method.is(name))
+}
+
 /// The `params` of a `tools/call`.
 pub fn tool_call(message: Node) -> Option<Node> {
-    message.get("method").filter(|method| method.is("tools/call")).and(message.get("params"))
+    message.get("params").filter(|_| is_method(message, "tools/call"))
 }
 
 /// A server's question is answered by a response, or without sessions by repeating the request.
@@ -282,7 +286,9 @@ pub fn answers_in(message: Node<'_>) -> impl Iterator<Item = Node<'_>> {
 }
 
 pub fn cancelled_key(message: Node) -> Option<String> {
-    message.get_str("method").filter(|method| method == "notifications/cancelled")?;
+    if !is_method(message, "notifications/cancelled") {
+        return None;
+    }
     Some(key(message.get("params")?.get("requestId")?.text()))
 }
 

@@ -1,7 +1,7 @@
 //! One message's bytes, or its outline if they cannot be kept.
 
 use bytes::Bytes;
-use memchr::{memchr, memchr2_iter, memmem};
+use memchr::{memchr, memchr2, memmem};
 
 use super::Outline;
 use crate::budget::Buffer;
@@ -85,7 +85,7 @@ impl Frame {
         let start = root.text().as_ptr().addr() - bytes.as_ptr().addr();
         let range = start..start + root.text().len();
         // In valid JSON a line break is only ever white space.
-        if memchr2_iter(b'\r', b'\n', &bytes[range.clone()]).next().is_some() {
+        if memchr2(b'\r', b'\n', &bytes[range.clone()]).is_some() {
             bytes
                 .iter_mut()
                 .filter(|byte| matches!(byte, b'\r' | b'\n'))

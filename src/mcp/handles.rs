@@ -26,7 +26,7 @@ pub use client::{EXPAND_ROUTE, STOW_ROUTE, expand_in, stow_in};
 pub use document::Document;
 pub use expand::{Recipient, about_handle, expand, unknown_handle};
 pub use find::{Place, Scan, Search};
-pub use note::{EMBEDDED_FILES, caption, with_note};
+pub use note::{EMBEDDED_FILES, caption, text_block, with_note};
 pub use reference::{Reference, alone_in, may_hold_handle};
 pub use shorten::{SHORTEST_LIMIT, Shortened};
 pub use stow::{StowOptions, stow};

@@ -309,7 +309,7 @@ impl Session {
 }
 
 fn is_method(message: &ToServer, name: &str) -> bool {
-    root(&message.original).get_str("method").is_some_and(|method| method == name)
+    calls::is_method(root(&message.original), name)
 }
 
 /// The header that the result of `initialize` calls for.

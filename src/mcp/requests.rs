@@ -145,7 +145,7 @@ impl Recipient for Addressee<'_> {
     }
 
     fn copy<'a>(&'a self, record: &'a Record) -> BoxFuture<'a, Result<String, Refusal>> {
-        let Some(copies) = &self.relay.copies else { return ().copy(record) };
+        let Some(copies) = &self.relay.options.copies else { return ().copy(record) };
         Box::pin(async move {
             if let Some(copy) = lock(&self.copies).get(&record.id) {
                 return Ok(copy.path.clone());

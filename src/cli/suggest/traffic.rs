@@ -66,23 +66,22 @@ pub struct Line {
 
 impl Traffic {
     pub fn add(&mut self, line: Line) {
-        let origin = |url: &String| Target::parse(url).ok().map(|target| target.origin);
-        let Some(first) = line.url.as_ref().and_then(origin) else { return };
+        let parse = |url: &String| Target::parse(url).ok();
+        let Some(target) = line.url.as_ref().and_then(parse) else { return };
         let is_distrust = line.method == "CONNECT" && line.has("tls_error");
         // Without an action it was for fetchgate itself, or never reached the policy.
         if line.action.is_none() && !is_distrust {
             return;
         }
-        for hop in line.redirects.iter().filter_map(origin) {
-            self.needs(hop, &line).download(&line, 0);
+        for hop in line.redirects.iter().filter_map(parse) {
+            self.needs(hop.origin, &line).download(&line, 0);
         }
-        let needs = self.needs(first, &line);
+        let path = Some(target.path().to_owned()).filter(|path| path != "/");
+        let needs = self.needs(target.origin, &line);
         // A POST that `fetch` did not refuse is a notification, which is judged like a download.
         let is_notification =
             line.action.as_deref() == Some("fetch") && !line.has("method_not_allowed");
         let is_read = matches!(&*line.method, "GET" | "HEAD") || is_notification;
-        let path = line.url.as_ref().and_then(|url| Target::parse(url).ok());
-        let path = path.map(|url| url.path().to_owned()).filter(|path| path != "/");
         match (line.action.as_deref(), line.effect.as_deref(), path) {
             (None, ..) => needs.was_distrusted = true,
             (Some("a2a"), ..) => needs.is_peer = true,

@@ -4,12 +4,13 @@
 use std::ops::Range;
 
 use super::document::{Document, Member, Node, Syntax};
+use crate::json::{Edit, quote, splice};
 
 pub struct Editor<'a> {
     text: &'a str,
     syntax: Syntax,
     /// The ranges are those of the unchanged text, and do not overlap.
-    edits: Vec<(Range<usize>, String)>,
+    edits: Vec<Edit>,
 }
 
 impl<'a> Editor<'a> {
@@ -17,14 +18,8 @@ impl<'a> Editor<'a> {
         Self { text: document.text, syntax: document.syntax, edits: Vec::new() }
     }
 
-    pub fn finish(mut self) -> String {
-        self.edits.sort_by_key(|(range, _)| range.start);
-        let (mut text, mut done) = (String::new(), 0);
-        for (range, new) in &self.edits {
-            text.extend([self.text.get(done..range.start).unwrap_or_default(), new]);
-            done = range.end;
-        }
-        text + &self.text[done..]
+    pub fn finish(self) -> String {
+        splice(self.text, self.edits)
     }
 
     pub fn replace(&mut self, node: &Node, new: impl Into<String>) {
@@ -171,9 +166,4 @@ impl<'a> Editor<'a> {
     fn line_break(&self) -> &'static str {
         if self.text.contains("\r\n") { "\r\n" } else { "\n" }
     }
-}
-
-/// JSON's escapes are TOML's too.
-pub fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }

@@ -4,8 +4,8 @@
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
-use super::editor::quote;
 use crate::config::Source;
+use crate::json::quote;
 use crate::observe::cannot;
 
 pub struct Launcher {
@@ -27,7 +27,7 @@ impl Launcher {
         Ok(Self { program, flags })
     }
 
-    /// The quoted arguments for `subcommand`.
+    /// The quoted arguments for `subcommand`. JSON's escapes are TOML's too.
     pub fn args(&self, subcommand: &str, rest: &[&str]) -> Vec<String> {
         let flags = self.flags.iter().flat_map(|(flag, value)| [*flag, value]);
         [subcommand].into_iter().chain(flags).chain(rest.iter().copied()).map(quote).collect()

@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use super::clients::{USUAL_KEY, VS_CODE_KEY};
 use super::document::{Document, Member, Node, Syntax};
-use super::editor::{Editor, quote};
+use super::editor::Editor;
 use super::entry::{Entry, Kind, TOOLS_FLAGS};
 use super::launcher::Launcher;
+use crate::json::quote;
 
 pub struct Plan<'a> {
     document: &'a Document<'a>,

@@ -19,7 +19,8 @@ use rustix::process::fchdir;
 
 use super::unix_sockets::UnixSockets;
 use super::{confine, mounts, protect};
-use crate::isolate::{ALLOCATOR_OPTIONS, Entry, is_in_foreground};
+use crate::isolate::stage::ALLOCATOR_OPTIONS;
+use crate::isolate::{Entry, is_in_foreground};
 use crate::observe::cannot;
 
 /// Gives the command's status as a shell reports it.

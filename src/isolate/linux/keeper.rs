@@ -22,7 +22,8 @@ use rustix::net::{
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
 use super::{SocketTable, forbidden, init, network};
-use crate::isolate::{ALLOCATOR_OPTIONS, SocketKind};
+use crate::isolate::SocketKind;
+use crate::isolate::stage::ALLOCATOR_OPTIONS;
 
 pub struct Keeper {
     process: Child,

@@ -30,7 +30,7 @@ pub fn replace_system_files(folder: &Path) -> io::Result<()> {
     cover(&JAVA_STORES, &trust.path(TrustFile::JavaStore))
 }
 
-/// One that cannot be laid costs only a notice.
+/// A failure is ignored: a tripwire closes nothing, and only tells the user what was tried.
 pub fn lay_tripwires(folder: &Path, places: &[PathBuf]) {
     for place in places {
         _ = mount_bind(tripwire::stand_in(folder, place), place);

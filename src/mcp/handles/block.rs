@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use percent_encoding::percent_decode_str;
 
-use super::note;
+use super::note::{self, text_block};
 use crate::json::{DataUrlHeader, Edit, Node, Object, Step, quote};
 use crate::net::base_name;
 use crate::policy::{Label, MediaType};
@@ -150,10 +150,6 @@ pub fn filename_in(object: Node) -> Option<String> {
 
 fn label_of(holder: Node) -> Option<Label> {
     holder.get("mimeType").map(|label| Label::parse(&label.prefix(MAX_NAME)))
-}
-
-fn text_block(text: &str) -> Object<'static> {
-    Object::default().with_str("type", "text").with_str("text", text)
 }
 
 const MAX_NAME: usize = 256;

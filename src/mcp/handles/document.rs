@@ -36,7 +36,7 @@ impl Document {
     /// Whether a text that is JSON, with `value` as one of its strings, is the server's wrapper
     /// around a file, and not the document.
     pub fn is_wrapper(self, text: &str, value: Written) -> bool {
-        let start = value.blocks().next().and_then(Result::ok).unwrap_or_default();
+        let start = value.start();
         let could_be_it = match self.is_json() {
             true => {
                 String::from_utf8_lossy(&start).trim_start_matches(BLANKS).starts_with(['{', '['])

@@ -94,7 +94,7 @@ impl Reference {
             // What looks like a suffix may have been there all along, as a URL's fragment.
             Some(places) if self.suffix.is_some() => places.contains(here),
             Some(places) => places.iter().any(|place| place.matches(here)),
-            // Such a record knows only the kind of place.
+            // A record that lists no places is matched by the kind of place alone.
             None => {
                 let kind = match self.standing {
                     Standing::DataUrl => Position::DataUrl,

@@ -39,7 +39,7 @@ pub fn judge(content: Written, is_stated: bool, key: &str, min_size: Size) -> Op
 /// Whether base64 that is only guessed to be a file could be a token after all, such as a cursor.
 /// No token is very long, or a text of several lines.
 pub fn may_be_token(content: Written) -> bool {
-    let start = content.blocks().next().and_then(Result::ok).unwrap_or_default();
+    let start = content.start();
     let has_lines = is_text(&start) && start.trim_ascii().contains(&b'\n');
     content.0.len() < LONGER_THAN_ANY_TOKEN && !has_lines
 }

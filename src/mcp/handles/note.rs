@@ -40,7 +40,7 @@ pub fn with_note(root: Node, message: Node, note: &str) -> Option<Edit> {
     // A task holds its result inside its own.
     let outer = message.get_any(&["result", "params"])?;
     let result = outer.get("result").filter(|_| outer.get("taskId").is_some()).unwrap_or(outer);
-    let block = Object::default().with_str("type", "text").with_str("text", note);
+    let block = text_block(note);
     let list = |name| result.get(name).filter(|list| list.is_array());
     let (parent, added) = if let Some(content) = list("content") {
         (content, block.to_string())
@@ -55,6 +55,10 @@ pub fn with_note(root: Node, message: Node, note: &str) -> Option<Edit> {
     let end = parent.range_in(root).end - 1;
     let comma = if parent.is_object() || parent.items().next().is_some() { "," } else { "" };
     Some((end..end, format!("{comma}{added}")))
+}
+
+pub fn text_block(text: &str) -> Object<'static> {
+    Object::default().with_str("type", "text").with_str("text", text)
 }
 
 /// An entry for the `contents` of `resources/read`, under the URI of `other`.

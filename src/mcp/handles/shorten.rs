@@ -37,9 +37,8 @@ impl<'a> Shortened<'a> {
     }
 }
 
-/// The depth and range of the note, if the handle at `range` is in one.
-/// The line breaks around it show whether
-/// the text has been put into JSON since, or given other line ends.
+/// The depth and range of the note, if the handle at `range` is in one. The line breaks around it
+/// show whether the text has been put into JSON since, or given other line ends.
 pub fn gap_around(range: Range<usize>, text: &str) -> Option<(u32, Range<usize>)> {
     let before = text[..range.start].strip_suffix(BEFORE_HANDLE)?;
     let before = before.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(OPENING)?;

@@ -19,6 +19,11 @@ impl<'a> Written<'a> {
         decode(self.runs())
     }
 
+    /// The first block, or nothing if that is not base64.
+    pub fn start(self) -> Vec<u8> {
+        self.blocks().next().and_then(Result::ok).unwrap_or_default()
+    }
+
     pub fn is_valid(self) -> bool {
         self.blocks().all(|block| block.is_ok())
     }
