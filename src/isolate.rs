@@ -10,6 +10,7 @@ mod forward;
 mod linux;
 pub mod openings;
 mod processes;
+mod protected;
 mod stage;
 mod tripwire;
 #[cfg(not(target_os = "linux"))]
@@ -20,6 +21,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::Arc;
 
 use nix::unistd::{getpgrp, tcgetpgrp};
@@ -35,6 +37,7 @@ pub use forward::forward;
 #[cfg(target_os = "linux")]
 use linux as system;
 pub use processes::Family;
+pub use protected::Protected;
 use stage::Entry;
 pub use stage::Stage;
 use system::Keeper;
@@ -95,16 +98,27 @@ impl Sandbox {
         tripwires: &Tripwires,
     ) -> Command {
         let entry = Entry {
-            keeper: self.keeper_id,
-            folder: self.folder.clone(),
             nested: config.run.nested,
             socket: [&config.run.sockets[..], &tripwires.sockets].concat(),
-            read_only: config.files.public.iter().chain(&config.log.file).cloned().collect(),
-            hidden: config.files.secret.iter().cloned().chain(private).collect(),
             tripwire: tripwires.places.clone(),
             command: words.to_vec(),
+            ..self.entry(Protected::now(config), private)
         };
-        entry.to_command().into()
+        entry.to_command("enter").into()
+    }
+
+    /// Covers these files once more. `spare` is a private folder that the command has no use for.
+    pub async fn protect(&self, files: Protected, spare: PathBuf) -> io::Result<ExitStatus> {
+        Command::from(self.entry(files, vec![spare]).to_command("protect")).status().await
+    }
+
+    fn entry(
+        &self,
+        Protected { read_only, hidden, .. }: Protected,
+        private: Vec<PathBuf>,
+    ) -> Entry {
+        let (keeper, folder) = (self.keeper_id, self.folder.clone());
+        Entry { keeper, folder, read_only, hidden: [hidden, private].concat(), ..Entry::default() }
     }
 
     /// Kills every process inside.

@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Done, Failure, print};
 use crate::config::{Client, Config, Source};
-pub use crate::daemon::URL_VARIABLE;
+use crate::daemon::URL_VARIABLE;
 use crate::observe::notice;
 use crate::policy::Origin;
 use crate::proxy::{TrustFile, TrustFiles};

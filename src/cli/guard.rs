@@ -1,15 +1,15 @@
 //! A private proxy for one command, as `run` and `mcp --guard` have it.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
 use tokio::process::{Child, Command};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::control::Control;
 use super::env::{self, TOKEN_VARIABLE};
@@ -20,7 +20,7 @@ use super::{Failure, PolicyFlags, child, control};
 use crate::config::{Config, Source};
 use crate::daemon::{Daemon, Inside};
 use crate::files::private_folder;
-use crate::isolate::openings;
+use crate::isolate::{Protected, openings};
 use crate::net::{own_addresses, own_names};
 use crate::observe::{Audience, KeptLog, Observer, cannot, notice, warning};
 use crate::policy::{Host, Origin, Secret};
@@ -55,8 +55,8 @@ pub struct Guard {
     flags: GuardFlags,
     control: Control,
     inside: OnceLock<Arc<Inside>>,
-    /// The files that a command which may mount could replace, each with its identity at the start.
-    protected: Vec<(PathBuf, Option<(u64, u64)>)>,
+    /// At the start.
+    protected: Protected,
     drain_deadline: OnceLock<Instant>,
 }
 
@@ -81,10 +81,7 @@ impl Guard {
         let preset = source.preset.map(|preset| preset.summary());
         openings::check(&config).map_err(Failure::Usage)?;
         let daemon = Daemon::private(source, config, audience)?;
-        let config = daemon.generation().files.config().clone();
-        let protected =
-            config.files.public.iter().chain(&config.log.file).filter(|_| config.run.nested);
-        let protected = protected.map(|path| (path.clone(), identity(path))).collect();
+        let protected = Protected::now(daemon.generation().files.config());
         let control = Control::open(&daemon);
         let guard = Self {
             control,
@@ -181,6 +178,25 @@ impl Guard {
         tokio::select! {
             done = work => done,
             never = self.control.serve(&self.daemon, Daemon::reload) => match never {},
+            never = self.keep_protected() => match never {},
+        }
+    }
+
+    async fn keep_protected(&self) -> Infallible {
+        let Some(sandbox) = &self.daemon.sandbox else { return std::future::pending().await };
+        let mut covered = self.protected.clone();
+        loop {
+            sleep(LOOK_AGAIN).await;
+            let config = self.daemon.generation().files.config().clone();
+            let files = Protected::now(&config);
+            if std::mem::replace(&mut covered, files.clone()) != files {
+                let outcome = sandbox.protect(files, config.state_dir.join(control::FOLDER)).await;
+                if !outcome.is_ok_and(|status| status.success()) {
+                    warning(
+                        "one of fetchgate's files was replaced, and the command can now reach it",
+                    );
+                }
+            }
         }
     }
 
@@ -203,7 +219,9 @@ impl Guard {
             inside.tripwires.look();
             inside.sandbox.end().await;
             child::take_terminal_back();
-            for (path, _) in self.protected.iter().filter(|(path, was)| identity(path) != *was) {
+            // Only a command that may mount could have done it.
+            let is_nested = self.daemon.generation().files.config().run.nested;
+            for path in self.protected.replaced().filter(|_| is_nested) {
                 warning(format_args!(
                     "{} was replaced during the run; unless you did that, read it before you use it again",
                     path.display()
@@ -236,10 +254,6 @@ fn private_folders(config: &Config) -> io::Result<Vec<PathBuf>> {
     config.run.private.iter().cloned().chain(own).map(make).collect()
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
-
 fn own_hosts() -> impl Iterator<Item = String> {
     let others = own_names().chain(own_addresses()).filter(|host| !host.is_loopback());
     let usual = ["localhost", "127.0.0.1", "::1", "0.0.0.0", ".localhost"].map(str::to_owned);
@@ -249,3 +263,4 @@ fn own_hosts() -> impl Iterator<Item = String> {
 
 const ROOT: &str = "the command ran without root's privileges. If it needs them, pass --no-isolate";
 const LAST_CONNECTIONS: Duration = Duration::from_millis(200);
+const LOOK_AGAIN: Duration = Duration::from_millis(50);

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::Failure;
-use super::env::{TOKEN_VARIABLE, URL_VARIABLE};
+use super::env::TOKEN_VARIABLE;
 use crate::budget::Budget;
 use crate::config::{Config, Log, LogFormat, parse_origin};
+use crate::daemon::URL_VARIABLE;
 use crate::files::{Files, LocalStore, Remote, StoreClient};
 use crate::net::Roots;
 use crate::observe::{Audience, Observer, notice};

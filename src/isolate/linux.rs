@@ -12,7 +12,7 @@ mod resets;
 mod socket_table;
 mod unix_sockets;
 
-pub use enter::enter;
+pub use enter::{enter, protect_again};
 pub use init::init;
 pub use keeper::{Keeper, keep};
 pub use resets::Resets;

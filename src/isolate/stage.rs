@@ -19,9 +19,11 @@ pub enum Stage {
     Init,
     /// Join the keeper's namespaces, give up every other way out, and run the command
     Enter(Entry),
+    /// Join them only to cover the files again
+    Protect(Entry),
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Entry {
     pub keeper: u32,
     /// The daemon's private folder.
@@ -36,7 +38,7 @@ pub struct Entry {
     pub hidden: Vec<PathBuf>,
     #[arg(long)]
     pub tripwire: Vec<PathBuf>,
-    #[arg(last = true, required = true)]
+    #[arg(last = true)]
     pub command: Vec<OsString>,
 }
 
@@ -59,13 +61,14 @@ impl Stage {
             Self::Keep { folder } => system::keep(&folder),
             Self::Init => system::init(),
             Self::Enter(entry) => system::enter(&entry),
+            Self::Protect(entry) => system::protect_again(&entry),
         }
     }
 }
 
 impl Entry {
-    pub fn to_command(&self) -> Command {
-        let mut command = Stage::command("enter");
+    pub fn to_command(&self, stage: &str) -> Command {
+        let mut command = Stage::command(stage);
         command
             .arg(self.keeper.to_string())
             .arg(&self.folder)

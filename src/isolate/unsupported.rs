@@ -72,6 +72,10 @@ pub fn enter(_: &Entry) -> io::Result<u8> {
     Err(unsupported())
 }
 
+pub fn protect_again(_: &Entry) -> io::Result<u8> {
+    Err(unsupported())
+}
+
 fn unsupported() -> io::Error {
     io::Error::other("isolation needs Linux, which a virtual machine can give")
 }

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from harness.gate import PATIENCE
 from harness.laptop import CURL, both_kernels
 from harness.network import BAD
 
@@ -102,6 +103,18 @@ def test_the_command_cannot_read_a_secret_which_is_still_sent(flags, files, lapt
     done = laptop.isolated("sh", "-c", script, flags=flags)
     assert (done.returncode, done.stdout) == (0, "")
     assert KEY in str(laptop.origin.requests[0].headers)
+
+
+def test_a_file_that_an_editor_replaces_is_protected_again(files, laptop):
+    script = """
+        echo; read _
+        while test -w "$0" || cat "$1" >/dev/null; do sleep 0.02; done
+        mv policies moved || echo protected"""
+    process = laptop.start("sh", "-c", script, files.policy, files.secret)
+    process.stdout.readline()
+    for path in files.policy, files.secret:
+        laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', path).check_returncode()
+    assert process.communicate("\n", PATIENCE)[0] == "protected\n"
 
 
 def test_the_files_beside_them_stay_the_users(files, laptop):

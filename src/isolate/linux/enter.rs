@@ -52,21 +52,32 @@ fn spawn(words: &[OsString], mask: &SigSet) -> io::Result<Pid> {
     Ok(posix_spawnp(program, &PosixSpawnFileActions::init()?, &attributes, &words, &variables)?)
 }
 
-fn isolate_self(entry: &Entry) -> io::Result<()> {
-    let unix_sockets = UnixSockets::all_but(&entry.socket, entry.nested)?;
-    let open = |name| File::open(format!("/proc/{}/{name}", entry.keeper));
+pub fn protect_again(entry: &Entry) -> io::Result<u8> {
+    join(entry.keeper)?;
+    protect::keep_from_command(entry).map(|()| 0)
+}
+
+/// Gives the PID namespace, which is not joined yet.
+fn join(keeper: u32) -> io::Result<File> {
+    let open = |name| File::open(format!("/proc/{keeper}/{name}"));
     let [user, network, mounts, processes] =
         ["ns/user", "ns/net", "ns/mnt", "ns/pid_for_children"].map(open);
-    let working = format!("/proc/{}/cwd", entry.keeper);
+    let working = format!("/proc/{keeper}/cwd");
     let working = rustix::fs::open(working, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     setns(user?, CloneFlags::CLONE_NEWUSER)?;
     setns(network?, CloneFlags::CLONE_NEWNET)?;
     setns(mounts?, CloneFlags::CLONE_NEWNS)?;
     // By its descriptor, since a user may be in a folder that no path leads to.
     fchdir(working)?;
+    processes
+}
+
+fn isolate_self(entry: &Entry) -> io::Result<()> {
+    let unix_sockets = UnixSockets::all_but(&entry.socket, entry.nested)?;
+    let processes = join(entry.keeper)?;
     // If we are still to be found there, init could not mount a /proc, and ps would get lost.
     if !Path::new("/proc/self").exists() {
-        setns(processes?, CloneFlags::CLONE_NEWPID)?;
+        setns(processes, CloneFlags::CLONE_NEWPID)?;
     }
     mounts::replace_system_files(&entry.folder)?;
     protect::keep_from_command(entry)?;

@@ -16,7 +16,7 @@ use crate::isolate::Entry;
 use crate::observe::cannot;
 
 pub fn keep_from_command(Entry { folder, read_only, hidden, .. }: &Entry) -> io::Result<()> {
-    let closed = folder.join("closed");
+    let closed = folder.join(format!("closed-{}", std::process::id()));
     File::options().write(true).create_new(true).mode(0o000).open(&closed)?;
     let mut way = BTreeSet::new();
     // A log may be a terminal, and a policy or a secret may have come through a pipe.
