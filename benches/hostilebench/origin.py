@@ -11,6 +11,7 @@ from pathlib import Path
 from proxybench.rig import DOMAIN, KIB
 
 Handler = Callable[[ssl.SSLSocket], None]
+NO_APPLICATION_PROTOCOL = bytes.fromhex("15 0303 0002 02 78")
 
 
 class Origin(Enum):
@@ -59,6 +60,12 @@ class Origin(Enum):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 * KIB)
 
         def converse(plain: socket.socket) -> None:
+            # Python would go on with no protocol, where a strict server declines.
+            if protocol == "h2" and b"\x02h2\x08" not in plain.recv(16 * KIB, socket.MSG_PEEK):
+                with plain:
+                    plain.recv(16 * KIB)
+                    plain.sendall(NO_APPLICATION_PROTOCOL)
+                return
             # fetchgate is meant to hang up on most of these origins.
             with suppress(OSError), context.wrap_socket(plain, server_side=True) as connection:
                 handler(connection)

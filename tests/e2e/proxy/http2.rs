@@ -4,6 +4,9 @@ use http::Version;
 
 use crate::harness::{Client, Framing, Gate, Latch, Origin, Reply, Request, Service, pdf};
 
+/// For a download, the origin is first offered HTTP/1.1 alone.
+const DECLINED_AND_ACCEPTED: usize = 2;
+
 #[tokio::test]
 async fn downloads_and_refusals_share_one_client_connection() {
     let origin = Origin::answering(|seen| Reply::ok(pdf(seen.target[1..].parse().unwrap())));
@@ -33,7 +36,20 @@ async fn a_download_that_fails_midway_resets_its_own_stream_only() {
 }
 
 #[tokio::test]
-async fn downloads_share_one_connection_to_an_http2_origin() {
+async fn an_origin_that_offers_both_versions_gets_downloads_in_http1_and_calls_in_http2() {
+    for (action, version) in
+        [("fetch", Version::HTTP_11), ("browse", Version::HTTP_11), ("api", Version::HTTP_2)]
+    {
+        let service = Service::on(Origin::tls().alpn(&["h2", "http/1.1"]), version);
+        let gate = Gate::start(&[&service], &format!("policy.action = '{action}'")).await;
+        let serve = async { service.call().await.answer(&[]).send(pdf(5000)).await };
+        tokio::join!(gate.get(service.url("/")), serve).0.assert_ok(pdf(5000));
+        assert_eq!(service.connections.count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn downloads_share_one_connection_to_an_origin_that_takes_only_http2() {
     let service = Service::start(Version::HTTP_2);
     let gate = Gate::start(&[&service], "").await;
     let serve = async || service.call().await.answer(&[]).send(pdf(5000)).await;
@@ -44,7 +60,7 @@ async fn downloads_share_one_connection_to_an_http2_origin() {
     for _ in 0..3 {
         tokio::join!(gate.get(service.url("/a")), serve()).0.assert_ok(pdf(5000));
     }
-    assert_eq!(service.connections.count(), 1);
+    assert_eq!(service.connections.count(), DECLINED_AND_ACCEPTED);
 }
 
 #[tokio::test]
@@ -99,5 +115,5 @@ async fn an_origin_connection_that_fell_silent_is_not_used_again() {
         let (answer, _unanswered) = tokio::join!(gate.get(service.url("/")), service.call());
         answer.assert_refused(504, "timeout");
     }
-    assert_eq!(service.connections.count(), 2);
+    assert_eq!(service.connections.count(), 2 * DECLINED_AND_ACCEPTED);
 }
