@@ -102,6 +102,7 @@ impl Budget {
         self.memory.share(Kind::Spare, self.payer(holder))
     }
 
+    /// What does not fit is refused at once: transfers that each waited for more would block one another.
     pub fn spool(&self, holder: Holder) -> Share {
         self.spool.share(Kind::Large, self.payer(holder))
     }

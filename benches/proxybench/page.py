@@ -24,7 +24,7 @@ def write(results: Sequence[Result], conditions: str) -> None:
     charted = [result for result in results if isinstance(result, Traffic) and result.target]
     PAGE.with_suffix(".svg").write_text(chart.draw(charted))
     image = "![Bars of CPU time per request for each proxy](performance.svg)"
-    parts = [before + BEGIN, image, conditions, tables.render(results), END + after]
+    parts = [before + BEGIN, image, conditions, tables.summary(results), END + after]
     PAGE.write_text("\n\n".join(parts))
 
 

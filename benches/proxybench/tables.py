@@ -18,21 +18,13 @@ SCALES: dict[Unit, list[tuple[float, str]]] = {
 def render(results: Sequence[Result]) -> str:
     traffic = [result for result in results if isinstance(result, Traffic)]
     tables = [
-        table(
-            "fetchgate's CPU time, as a ratio",
-            ["work", "to the baseline", "at most", "to nginx or HAProxy", "to Squid"],
-            (ratio_row(result) for result in traffic if len(result.samples) > 1),
-        ),
+        ratios(traffic),
         table(
             "CPU time, throughput and latency",
             ["work", "proxy", "CPU per request", "requests/s", "p99"],
             (row for result in traffic for row in detail_rows(result)),
         ),
-        table(
-            "Memory and start-up",
-            ["", *NAMES, "at most"],
-            (footprint_row(result) for result in results if isinstance(result, Footprint)),
-        ),
+        footprint(result for result in results if isinstance(result, Footprint)),
         table(
             "At ten times the size",
             ["", "usual", "ten times", "ratio", "at most"],
@@ -41,6 +33,25 @@ def render(results: Sequence[Result]) -> str:
     ]
     notes = [result.text for result in results if isinstance(result, Note)]
     return "\n\n".join(filter(None, notes + tables))
+
+
+def summary(results: Sequence[Result]) -> str:
+    """Only what has a target."""
+    traffic = [result for result in results if isinstance(result, Traffic) and result.target]
+    footprints = [result for result in results if isinstance(result, Footprint) and result.target]
+    return "\n\n".join([ratios(traffic), footprint(footprints)])
+
+
+def ratios(traffic: Iterable[Traffic]) -> str:
+    return table(
+        "fetchgate's CPU time, as a ratio",
+        ["work", "to the baseline", "at most", "to nginx or HAProxy", "to Squid"],
+        (ratio_row(result) for result in traffic if len(result.samples) > 1),
+    )
+
+
+def footprint(results: Iterable[Footprint]) -> str:
+    return table("Memory and start-up", ["", *NAMES, "at most"], map(footprint_row, results))
 
 
 def table(title: str, head: list[str], rows: Iterable[list[str]]) -> str:

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, HeaderValue, LOCATION};
+use http::header::{ACCEPT_ENCODING, HeaderValue, LOCATION};
 use http::{Method, request, response};
 use hyper::body::Body;
 
@@ -56,8 +56,7 @@ impl PeerFilter {
         Self {
             target: target.clone(),
             call: Call::from_head(head),
-            asks_for_events: headers::words(&head.headers, &ACCEPT)
-                .any(|range| range.to_ascii_lowercase().starts_with("text/event-stream")),
+            asks_for_events: headers::asks_for_events(&head.headers),
             is_get: head.method == Method::GET,
             needs_json: false,
             inbound: Inbound {

@@ -32,7 +32,8 @@ pub struct Share {
     account: Account,
 }
 
-/// An amount that is charged until this is dropped.
+/// An amount that is charged until this is dropped: for bytes that have arrived, and never for a
+/// declared length. Whoever holds one must not wait for more, or two could wait for each other.
 pub struct Claim {
     share: Share,
     id: u64,

@@ -113,6 +113,7 @@ impl Meter {
 
 /// Enough for an ordinary document, which is thus never refused after it has waited for its turn.
 const ALWAYS_GRANTED: usize = 16 << 10;
+/// One pass over a document, such as finding the end of a value, is not interrupted.
 const CHECK_EVERY: usize = 64 << 10;
 /// The place, its replacement and their entries in several lists, rounded up.
 const EDIT_COST: usize = 1024;

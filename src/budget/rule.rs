@@ -26,7 +26,8 @@ pub(super) enum Kind {
     Work,
     /// It can be the caller's one file.
     Large,
-    /// It is counted apart from the caller's share, so that it never makes real work wait.
+    /// It is counted apart from the caller's share, so that it never makes real work wait. All of it
+    /// takes at most a quarter, and one caller's an eighth.
     Spare,
 }
 

@@ -146,6 +146,7 @@ fn limits(table: file::Limits, policy: &Policy) -> Result<Limits, Problem> {
         Some(key) if !(1..=MAX_THREADS).contains(key.get_ref()) => {
             return Err(Problem::at(&key, format!("threads must be from 1 to {MAX_THREADS}")));
         }
+        // Wake-ups between threads are costly beside a small request.
         key => key.map_or(1, Spanned::into_inner),
     };
     Ok(Limits {

@@ -27,6 +27,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::budget::Budget;
 use crate::config::Config;
 use crate::files::{Checks, Spool, Verified};
+use crate::net::headers::{EVENT_STREAM, asks_for_events};
 use crate::net::{Roots, Upstream, WantedRange, filename_in, timed_out};
 use crate::observe::Audit;
 use crate::policy::{Expectation, Label, Origin, Permit, Purpose, Rule, Target, TypeSet};
@@ -201,7 +202,7 @@ impl Fetcher {
             needs_whole_file: request.needs_whole_file(rule),
             has_range: WantedRange::of(&request.headers).is_some(),
             wants_stored_bytes: request.is_own() && headers::is_from_s3_client(&request.headers),
-            wants_events: headers::asks_for_events(&request.headers),
+            wants_events: asks_for_events(&request.headers),
         };
         let mut checks = request.admit(rule, Some(audit.clone()))?;
         request.is_range_withheld = asked.has_range && asked.needs_whole_file;
@@ -279,7 +280,7 @@ impl Asked {
                 .refuse_or_report(failure::encoded(origin, chain))
                 .map(|()| Treatment::AsSent);
         }
-        let has_events = label.media_type.as_str() == headers::EVENT_STREAM;
+        let has_events = label.media_type.as_str() == EVENT_STREAM;
         Ok(match is_range {
             true => Treatment::AsSent,
             false if self.needs_whole_file || !has_events => Treatment::File,

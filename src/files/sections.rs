@@ -193,6 +193,7 @@ impl Section {
 
 /// The cost of the exchange covers this much.
 const UNCHARGED: u64 = 64 << 10;
+/// The agent's work is done, so its answer waits, unread, for this much room.
 /// A section that needs more is charged for it without waiting.
 const RESERVATION: u64 = 64 << 20;
 /// Each has a descriptor.

@@ -20,9 +20,10 @@ use super::{Inbox, Relay, ToServer, not_called, root};
 use crate::budget::{Claim, Holder};
 use crate::json::Node;
 use crate::net::EventReader;
+use crate::net::headers::EVENT_STREAM;
 use crate::observe::notice;
 use crate::sync::lock;
-use answer::{Answer, EVENT_STREAM, HttpError};
+use answer::{Answer, HttpError};
 
 pub struct Endpoint {
     client: reqwest::Client,

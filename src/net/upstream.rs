@@ -35,7 +35,7 @@ use tracing::debug;
 use crate::budget::{Budget, Holder};
 use crate::config::{Config, HumanDuration};
 use crate::net::Wire;
-use crate::net::headers::words;
+use crate::net::headers::{asks_for_events, words};
 use crate::observe::Audit;
 use crate::policy::{Action, Origin, Permit, Purpose, Rule, Scheme};
 use crate::refusal::{Code, Refusal, root_cause};
@@ -309,12 +309,14 @@ impl Destination<'_> {
         let is_grpc = content_type.is_some_and(|value| {
             value == b"application/grpc" || value.starts_with(b"application/grpc+")
         });
+        let is_download = matches!(self.permit.action(), Action::Fetch | Action::Browse)
+            || (outgoing.method == Method::GET && !asks_for_events(outgoing.headers));
         // The agent is shown the peer's `Host`, which HTTP/2 has no place for.
         let version = if outgoing.headers.contains_key(UPGRADE) || self.permit.is_for_agent() {
             HttpVersion::Http1
         } else if self.permit.origin().scheme == Scheme::Http && is_grpc {
             HttpVersion::Http2
-        } else if matches!(self.permit.action(), Action::Fetch | Action::Browse) {
+        } else if is_download {
             HttpVersion::Http1First
         } else {
             HttpVersion::Any

@@ -61,7 +61,9 @@ impl Proxy {
         let may_be_named = matches!(origin.host, Host::Ip(_)) && !policy.names(&origin);
         tokio::spawn(async move {
             let (mut socket, mut tunnel) = (take_back(upgrade).await?, tunnel);
-            if may_be_named && let Some(host) = server_name(&mut socket, tunnel.as_mut()).await? {
+            if may_be_named
+                && let Some(host) = Box::pin(server_name(&mut socket, tunnel.as_mut())).await?
+            {
                 tunnel.inspect(|unused| unused.audit.skip());
                 return Box::pin(proxy.open_by_name(socket, Origin { host, ..origin }, channel))
                     .await;
@@ -98,7 +100,8 @@ impl Proxy {
         channel: Channel,
     ) -> Option<()> {
         match tunnel {
-            Some(tunnel) => self.tunnel(socket, tunnel, origin, channel).await,
+            // Boxed, so that an intercepted connection does not carry the room for it.
+            Some(tunnel) => Box::pin(self.tunnel(socket, tunnel, origin, channel)).await,
             None => self.intercept(socket, origin, channel).await?,
         }
         Some(())

@@ -100,4 +100,5 @@ impl<'a> Polled<'a> {
     }
 }
 
+/// Beyond this the validators are forgotten, and each file is downloaded once more.
 const MAX_FILES: usize = 4096;

@@ -200,4 +200,5 @@ fn digest(id: &str) -> Digest {
     Digest::of(id.as_bytes())
 }
 
+/// The grant for a URL that more configurations have named ends only by expiry.
 const MAX_LISTED: usize = 64;

@@ -2,7 +2,7 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use crate::net::headers::{remove_if, strip_hop_and, words};
+use crate::net::headers::{remove_if, strip_hop_and};
 use crate::net::is_range_header;
 
 /// Asks for the file as it is, and for all of it if a check needs that.
@@ -30,11 +30,6 @@ pub(super) fn cross_origins(headers: &mut HeaderMap) {
 pub(super) fn is_from_s3_client(headers: &HeaderMap) -> bool {
     static SIGNED: HeaderName = HeaderName::from_static("x-amz-content-sha256");
     headers.contains_key(&SIGNED)
-}
-
-pub(super) fn asks_for_events(headers: &HeaderMap) -> bool {
-    let mut types = words(headers, &header::ACCEPT).filter_map(|range| range.split(';').next());
-    types.any(|name| name.trim_end().eq_ignore_ascii_case(EVENT_STREAM))
 }
 
 /// Drops what describes the bytes as the origin sent them, rather than as they are delivered.
@@ -70,6 +65,5 @@ fn describes_bytes(name: &str) -> bool {
     )
 }
 
-pub(super) const EVENT_STREAM: &str = "text/event-stream";
 const USER_AGENT: &str =
     concat!("fetchgate/", env!("CARGO_PKG_VERSION"), " (file fetcher for an AI agent)");

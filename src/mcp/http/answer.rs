@@ -11,6 +11,7 @@ use crate::mcp::calls::Fault;
 use crate::mcp::frame::{Broken, Frame};
 use crate::mcp::inbox::{Arriving, Inbox};
 use crate::mcp::{is_json_rpc, root};
+use crate::net::headers::EVENT_STREAM;
 use crate::net::{EventPiece, EventReader};
 use crate::policy::Label;
 use crate::refusal::root_cause;
@@ -172,5 +173,4 @@ fn member(message: &Bytes, name: &str) -> Option<Bytes> {
     Some(message.slice_ref(root(message).get(name)?.text().as_bytes()))
 }
 
-pub const EVENT_STREAM: &str = "text/event-stream";
 const HEADER_MISMATCH: &str = "-32020";

@@ -115,5 +115,13 @@ pub fn is_json_lines(headers: &HeaderMap) -> bool {
 
 /// As leniently as any client would take it for one.
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
-    labels(headers).any(|label| label.contains("text/event-stream"))
+    labels(headers).any(|label| label.contains(EVENT_STREAM))
 }
+
+pub fn asks_for_events(headers: &HeaderMap) -> bool {
+    let mut types =
+        words(headers, &http::header::ACCEPT).filter_map(|range| range.split(';').next());
+    types.any(|name| name.trim_end().eq_ignore_ascii_case(EVENT_STREAM))
+}
+
+pub const EVENT_STREAM: &str = "text/event-stream";

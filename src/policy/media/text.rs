@@ -229,10 +229,11 @@ fn decode<'a>(head: &'a [u8], charset: Option<&str>) -> Cow<'a, [u8]> {
 /// A zero byte counts only beside another: in UTF-16, each Latin letter has one.
 fn has_only_stray_controls(text: &[u8]) -> bool {
     let most = (text.len() / 100).clamp(2, MOST_STRAYS);
-    let zeros = 2 * memchr::memmem::find_iter(text, b"\0\0").count();
+    let zeros = 2 * memchr::memmem::find_iter(text, b"\0\0").take(most).count();
     // DOS ends a text with this byte.
     let text = text.strip_suffix(b"\x1a").unwrap_or(text);
-    zeros + text.iter().filter(|&&byte| byte != 0 && is_control(byte)).count() <= most
+    let strays = text.iter().filter(|&&byte| byte != 0 && is_control(byte));
+    zeros + strays.take(most + 1).count() <= most
 }
 
 /// Text has blanks, and the escape and two shifts with which ISO 2022 changes character sets.

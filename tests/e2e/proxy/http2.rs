@@ -37,13 +37,19 @@ async fn a_download_that_fails_midway_resets_its_own_stream_only() {
 
 #[tokio::test]
 async fn an_origin_that_offers_both_versions_gets_downloads_in_http1_and_calls_in_http2() {
-    for (action, version) in
-        [("fetch", Version::HTTP_11), ("browse", Version::HTTP_11), ("api", Version::HTTP_2)]
-    {
+    let (file, events) = ("*/*", "text/event-stream");
+    for (action, method, accept, version) in [
+        ("fetch", "GET", file, Version::HTTP_11),
+        ("browse", "GET", events, Version::HTTP_11),
+        ("api", "GET", file, Version::HTTP_11),
+        ("api", "GET", events, Version::HTTP_2),
+        ("api", "DELETE", file, Version::HTTP_2),
+    ] {
         let service = Service::on(Origin::tls().alpn(&["h2", "http/1.1"]), version);
         let gate = Gate::start(&[&service], &format!("policy.action = '{action}'")).await;
+        let request = Request::new(method, service.url("/")).header("Accept", accept);
         let serve = async { service.call().await.answer(&[]).send(pdf(5000)).await };
-        tokio::join!(gate.get(service.url("/")), serve).0.assert_ok(pdf(5000));
+        tokio::join!(gate.send(request), serve).0.assert_ok(pdf(5000));
         assert_eq!(service.connections.count(), 1);
     }
 }
@@ -73,7 +79,7 @@ async fn more_streams_than_one_origin_connection_takes_do_not_queue() {
         let pending = client.get(&service.url("/events"));
         open.push((service.call().await.answer(&[]), pending.await));
     }
-    assert_eq!(service.connections.count(), 2);
+    assert_eq!(service.connections.count(), 2 * DECLINED_AND_ACCEPTED);
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ pub fn from_html(html: &str) -> io::Result<String> {
     HtmlToMarkdown::builder()
         .skip_tags(UNSEEN.to_vec())
         .add_handler(MEANINGFUL.to_vec(), keep_tags)
+        .add_handler(vec!["span"], styled)
         .add_handler(vec!["math"], formula)
         .add_handler(vec!["a"], link)
         .add_handler(vec!["ol"], numbered_list)
@@ -28,8 +29,20 @@ pub fn from_html(html: &str) -> io::Result<String> {
 
 /// Markdown may hold HTML. Without its tags, `2<sup>31</sup>` would read as 231.
 fn keep_tags(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
-    let (tag, content) =
-        (element.tag, handlers.walk_children_content(element.node, element.context));
+    tagged(element.tag, handlers, element)
+}
+
+/// Word processors write those meanings as a style.
+fn styled(handlers: &dyn Handlers, span: &Element) -> Option<HandlerResult> {
+    let style = span.node.attr("style").map(|it| it.to_ascii_lowercase().replace(' ', ""));
+    match STYLES.into_iter().find(|(rule, _)| style.as_ref().is_some_and(|it| it.contains(rule))) {
+        Some((_, tag)) => tagged(tag, handlers, span),
+        None => handlers.fallback(span),
+    }
+}
+
+fn tagged(tag: &str, handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let content = handlers.walk_children_content(element.node, element.context);
     let is_blank = content.trim().is_empty();
     Some(if is_blank { content } else { format!("<{tag}>{content}</{tag}>") }.into())
 }
@@ -91,3 +104,5 @@ fn bare_mathml(node: &Node) -> String {
 const UNSEEN: [&str; 6] = ["script", "style", "template", "svg", "annotation", "annotation-xml"];
 /// Elements that change what their text means, and that plain Markdown has no mark for.
 const MEANINGFUL: [&str; 8] = ["del", "ins", "s", "strike", "sub", "sup", "q", "rt"];
+const STYLES: [(&str, &str); 3] =
+    [("line-through", "s"), ("vertical-align:super", "sup"), ("vertical-align:sub", "sub")];

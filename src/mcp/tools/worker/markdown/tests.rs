@@ -59,6 +59,8 @@ fn markup_that_changes_a_number_stays() {
         ("<code>2<sup>31</sup></code>", "`2<sup>31</sup>`"),
         ("<pre><code>2<sup>31</sup></code></pre>", "```\n2<sup>31</sup>\n```"),
         ("1<sup></sup>0", "10"),
+        ("<span style='Text-Decoration: line-through'>40</span><span>30</span>", "<s>40</s>30"),
+        ("2<span style='color:red; vertical-align: super'>31</span>", "2<sup>31</sup>"),
         ("<ol><li>a <li value=9>b <li>c</ol>", "1. a\n9. b\n10. c"),
         ("<ol reversed> <li>a <li>b</ol>", "2. a\n1. b"),
         ("<a href=/x><table><tr><th>1<th>2</table></a>", "| 1 | 2 |\n| --- | --- |\n\n[Link](/x)"),
