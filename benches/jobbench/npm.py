@@ -30,7 +30,7 @@ def install(files: Path) -> Job:
     expected: dict[str, str] = {}
     for name, needed in needs.items():
         expected |= digests(f"node_modules/{name}", publish(files, chance, name, needed))
-    flags = [f"--registry={HOST}/npm/", "--prefix=.", "--no-update-notifier"]
+    flags = [f"--registry={HOST}/npm/", "--prefix=.", "--no-audit", "--no-update-notifier"]
     return Job(
         f"npm install, {len(needs)} packages", ["npm", "install", *flags, *levels[0]], expected
     )
