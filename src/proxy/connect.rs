@@ -14,7 +14,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracing::debug;
 
-use super::hello::{self, Opening};
+use super::hello::{self, Greeting};
 use super::{Channel, Generation, Proxy, host_mismatch, login};
 use crate::budget::{Holder, Turn};
 use crate::net::{IdleTimer, Payload, Reply, Server, Socket, Upload, Wire, splice};
@@ -149,15 +149,15 @@ impl Proxy {
         });
         let needs_hello = matches!(origin.host, Host::Name(_)) && !rule.settings.allow_http;
         let run = async {
-            let opening = if needs_hello {
+            let greeting = if needs_hello {
                 in_time(Box::pin(hello::peek(&mut socket))).await?
             } else {
-                Box::pin(first_opening(&mut socket, &mut wire)).await.ok()?
+                Box::pin(first_greeting(&mut socket, &mut wire)).await.ok()?
             };
-            let is_true = match &opening {
-                Opening::Tls(Some(name)) => *name == origin.host,
+            let is_true = match &greeting {
+                Greeting::Tls(Some(name)) => *name == origin.host,
                 // A tunnel for HTTPS is not meant to open a host's SSH, which some offer there too.
-                Opening::Ssh if origin.port != Scheme::Https.default_port() => true,
+                Greeting::Ssh if origin.port != Scheme::Https.default_port() => true,
                 _ => !needs_hello,
             };
             if is_true {
@@ -166,7 +166,7 @@ impl Proxy {
             } else {
                 hello::turn_away(
                     &mut socket,
-                    &opening,
+                    &greeting,
                     &host_mismatch("the tunnel's opening", &origin.host),
                     &audit,
                 )
@@ -246,26 +246,26 @@ impl Proxy {
 
 /// The name in the client's ClientHello, if it sends one. The outer `None` is for a client that fails.
 async fn server_name(socket: &mut Socket, tunnel: Option<&mut Tunnel>) -> Option<Option<Host>> {
-    let opening = match tunnel {
+    let greeting = match tunnel {
         Some(Tunnel { wire, permit, .. }) => {
-            timeout(permit.rule().settings.idle_timeout, first_opening(socket, wire))
+            timeout(permit.rule().settings.idle_timeout, first_greeting(socket, wire))
                 .await
                 .ok()?
                 .ok()?
         }
         None => in_time(hello::peek(socket)).await?,
     };
-    Some(match opening {
-        Opening::Tls(name) => name.filter(|name| matches!(name, Host::Name(_))),
-        Opening::Ssh | Opening::Other => None,
+    Some(match greeting {
+        Greeting::Tls(name) => name.filter(|name| matches!(name, Host::Name(_))),
+        Greeting::Ssh | Greeting::Other => None,
     })
 }
 
 /// In some protocols the server speaks first.
-async fn first_opening(socket: &mut Socket, wire: &mut Wire) -> io::Result<Opening> {
+async fn first_greeting(socket: &mut Socket, wire: &mut Wire) -> io::Result<Greeting> {
     let is_client_first =
         tokio::select! { biased; _ = socket.fill_buf() => true, _ = wire.fill_buf() => false };
-    if is_client_first { hello::peek(socket).await } else { Ok(Opening::Other) }
+    if is_client_first { hello::peek(socket).await } else { Ok(Greeting::Other) }
 }
 
 /// Waits for a client's first bytes. `None` if it fails or dawdles, which no audit line explains.

@@ -10,7 +10,8 @@ use crate::observe::Audit;
 use crate::policy::Host;
 use crate::refusal::Refusal;
 
-pub enum Opening {
+/// What a client sends first.
+pub enum Greeting {
     /// A ClientHello, and its server name if it has one.
     Tls(Option<Host>),
     Ssh,
@@ -27,10 +28,10 @@ pub async fn is_h2(socket: &mut Socket) -> io::Result<bool> {
     Ok(socket.fill_buf().await?.starts_with(b"PRI * "))
 }
 
-pub async fn peek(socket: &mut Socket) -> io::Result<Opening> {
+pub async fn peek(socket: &mut Socket) -> io::Result<Greeting> {
     if !is_tls(socket).await? {
         let is_ssh = socket.fill_buf().await?.starts_with(b"SSH-");
-        return Ok(if is_ssh { Opening::Ssh } else { Opening::Other });
+        return Ok(if is_ssh { Greeting::Ssh } else { Greeting::Other });
     }
     let mut acceptor = Acceptor::default();
     let mut seen = Vec::new();
@@ -53,15 +54,15 @@ pub async fn peek(socket: &mut Socket) -> io::Result<Opening> {
         }
     };
     socket.unread(&seen);
-    Ok(Opening::Tls(name))
+    Ok(Greeting::Tls(name))
 }
 
 /// Refuses a connection that we do not terminate, in the only terms its client can read.
-pub async fn turn_away(socket: &mut Socket, opening: &Opening, refusal: &Refusal, audit: &Audit) {
+pub async fn turn_away(socket: &mut Socket, greeting: &Greeting, refusal: &Refusal, audit: &Audit) {
     audit.end(Err(refusal));
-    let answer = match opening {
-        Opening::Tls(_) => UNRECOGNIZED_NAME.to_vec(),
-        Opening::Ssh | Opening::Other => raw_response(refusal, audit),
+    let answer = match greeting {
+        Greeting::Tls(_) => UNRECOGNIZED_NAME.to_vec(),
+        Greeting::Ssh | Greeting::Other => raw_response(refusal, audit),
     };
     // The client may be gone already.
     _ = socket.write_all(&answer).await;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::Method;
 
 use super::connect::in_time;
-use super::hello::{self, Opening};
+use super::hello::{self, Greeting};
 use super::{Channel, Credentials, Proxy};
 use crate::net::Socket;
 use crate::observe::Audit;
@@ -18,15 +18,15 @@ pub struct NoTunnel;
 impl Proxy {
     /// Serves a connection that a firewall redirected. Only the server name says where it goes.
     pub async fn serve_transparent(self: Arc<Self>, mut socket: Socket) -> Option<()> {
-        let opening = in_time(hello::peek(&mut socket)).await?;
-        let Opening::Tls(Some(host)) = opening else {
+        let greeting = in_time(hello::peek(&mut socket)).await?;
+        let Greeting::Tls(Some(host)) = greeting else {
             let audit = Audit::begin(&self.server.observer, Method::CONNECT);
             let refusal = Refusal::new(
                 Code::InvalidRequest,
                 "the transparent port takes only TLS with a server name",
             )
             .hint("Use https with a host name, or point the client's proxy setting at fetchgate.");
-            hello::turn_away(&mut socket, &opening, &refusal, &audit).await;
+            hello::turn_away(&mut socket, &greeting, &refusal, &audit).await;
             return None;
         };
         let origin = Origin { scheme: Scheme::Https, host, port: Scheme::Https.default_port() };
@@ -58,11 +58,11 @@ impl Proxy {
             Some(tunnel) => tunnel.origin().clone(),
             None => match in_time(hello::peek(&mut socket)).await {
                 None => return Ok(()),
-                Some(Opening::Tls(name)) => {
+                Some(Greeting::Tls(name)) => {
                     Origin { host: name.unwrap_or(address.host), ..address }
                 }
-                Some(Opening::Ssh) => tunnel.ok_or(NoTunnel)?.origin().clone(),
-                Some(Opening::Other) => {
+                Some(Greeting::Ssh) => tunnel.ok_or(NoTunnel)?.origin().clone(),
+                Some(Greeting::Other) => {
                     let is_h2 = hello::is_h2(&mut socket).await.unwrap_or_default();
                     let (activity, dialled) = (socket.activity(), Some(dialled));
                     self.serve_http(socket, activity, is_h2, Channel { dialled, ..channel }).await;

@@ -83,16 +83,11 @@ class Desk(Laptop):
         }
         self.type("git", "init", "--quiet").check_returncode()
 
-    def write(self, name: str, content: str | dict[str, Any]) -> None:
-        """A file of the user's, under `home`."""
-        path = self.home / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not isinstance(content, str):
-            content = tomli_w.dumps(content) if path.suffix == ".toml" else json.dumps(content)
-        path.write_text(content)
-        for each in (path, *path.parents):
-            if each.is_relative_to(self.home):
-                os.chown(each, USER, USER)
+    def write(self, name: str, text: str | dict[str, Any]) -> Path:
+        """A table is written as TOML or JSON, by the file's name."""
+        if not isinstance(text, str):
+            text = tomli_w.dumps(text) if name.endswith(".toml") else json.dumps(text)
+        return super().write(name, text)
 
     def type(self, *command: Word) -> Done:
         """As the user, in the project, with no terminal."""

@@ -143,4 +143,4 @@ def test_a_daemons_ca_key_and_control_socket_are_out_of_reach(flags, laptop):
         done = laptop.isolated("sh", "-c", UNMOUNTING, "local/state/ca", use, flags=flags)
         assert done.stdout == "nested\n"
     assert laptop.plain(*search).stdout.startswith("local/state/ca/")
-    assert laptop.plain(*reload).returncode == 0
+    assert laptop.directly(*reload).returncode == 0

@@ -84,10 +84,9 @@ def test_every_process_and_the_temporary_folder_end_with_the_run(ending, nested,
     pids = descendants(gate.pid)
     assert any(b"sleep" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in pids[1:])
     assert any(laptop.temporary.iterdir())
-    exits = [
-        laptop.stack.enter_context(open(ctypes.CDLL(None).syscall(PIDFD_OPEN, pid, 0)))  # noqa: SIM115
-        for pid in pids
-    ]
+    # One that only started the daemon may have ended by now.
+    opened = (ctypes.CDLL(None).syscall(PIDFD_OPEN, pid, 0) for pid in pids)
+    exits = [laptop.stack.enter_context(open(it)) for it in opened if it >= 0]  # noqa: SIM115
     if ending == "exit":
         gate.stdin.close()
     else:

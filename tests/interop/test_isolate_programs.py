@@ -340,4 +340,5 @@ def test_a_wrapped_mcp_server_starts_under_a_run_with_the_same_policy(laptop):
 def test_a_guard_inside_a_run_gives_no_false_advice(outer, laptop):
     errors = wrapped_server(laptop, "--guard", outer=outer).stderr
     assert "started\n" in errors
-    assert not re.search("tried sudo|Docker", notices(errors))
+    assert "tried sudo" not in errors
+    assert ("Give that run --nested" in notices(errors)) == (not outer)

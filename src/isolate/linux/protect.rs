@@ -67,9 +67,9 @@ fn pin(way: &BTreeSet<PathBuf>, cellar: &Path, file: &Path) -> io::Result<()> {
         fs::create_dir(&parent)?;
         attach(view, &parent)?;
         let place = parent.join(step.file_name().unwrap_or_default());
-        match place.is_symlink() {
-            true => attach(open_tree(CWD, file, copy)?, &place)?,
-            false => empty(&place)?,
+        match place.symlink_metadata()?.is_dir() {
+            true => empty(&place)?,
+            false => attach(open_tree(CWD, file, copy)?, &place)?,
         }
     }
     empty(cellar)
