@@ -90,7 +90,7 @@ async fn a_request_that_is_taken_only_over_http1_is_sent_again_that_way() {
     });
     let gate = Gate::start(&[&origin], API).await;
     gate.send(Request::post(origin.url("/"), pdf(300_000))).await.assert_ok(pdf(300_000));
-    gate.get(origin.url("/")).await.assert_ok("");
+    gate.send(Request::new("OPTIONS", origin.url("/"))).await.assert_ok("");
     assert_eq!(origin.connections.count(), 2);
 }
 
@@ -126,7 +126,7 @@ async fn a_request_beyond_the_origins_limit_on_streams_gets_a_connection_of_its_
     let (gate, mut open) = (Gate::start(&[&origin], API).await, Vec::new());
     for _ in 0..5 {
         let mut connection = gate.connect_tls(&origin.url("/")).await;
-        assert_eq!(connection.begin(Request::get(origin.url("/wait"))).await.status, 200);
+        assert_eq!(connection.begin(Request::post(origin.url("/wait"), "")).await.status, 200);
         open.push(connection);
     }
     assert_eq!(origin.connections.count(), 3);
