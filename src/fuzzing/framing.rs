@@ -39,7 +39,9 @@ pub fn framing(input: &[u8]) {
 
     let Ok(line) = Frame::Whole(input.into()).parse() else { return };
     assert!(!line.contains(&b'\n') && !line.contains(&b'\r'));
-    let (sent, line) = (Node::parse(input).unwrap(), str::from_utf8(&line).unwrap());
+    let behind_progress = || &input[memchr::memmem::rfind(input, b"\r{").unwrap()..];
+    let sent = Node::parse(input).or_else(|_| Node::parse(behind_progress())).unwrap();
+    let line = str::from_utf8(&line).unwrap();
     assert_json(line);
     assert_eq!(tree_of(line), tree_of(sent.text()));
     outline_agrees(sent);
