@@ -23,7 +23,7 @@ BROTLI_HEAD = head("Content-Encoding: br", "Transfer-Encoding: chunked")
 
 def bomb(setting: Setting) -> Attack:
     """It decodes to nothing, so no size limit stops it. A smaller one might finish in time."""
-    body = gzip.compress(EMPTY_DEFLATE_STREAM * (5 * MIB))
+    body = gzip.compress(EMPTY_DEFLATE_STREAM * (5 * MIB)) * 10
     Origin.BOMB.serve(setting.rig, always(body, "Content-Encoding: deflate, gzip"))
 
     def attack(outcome: Outcome) -> None:
