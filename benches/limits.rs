@@ -29,7 +29,9 @@ const MIB: usize = 1 << 20;
 async fn sixteen_downloads_of_50_mib_with_digests() {
     let (file, all_asked) = (Bytes::from(pdf(50 * MIB)), Latch::default());
     let origin = Origin::serving(Reply::ok(file.clone()).wait_at(0, &all_asked));
-    let gate = Gate::start(&[&origin], "[policy]\ntimeout = '1h'\nread_timeout = '1h'").await;
+    // One origin gets half of the spool.
+    let toml = "limits.spool = '2GiB'\n[policy]\ntimeout = '1h'\nread_timeout = '1h'";
+    let gate = Gate::start(&[&origin], toml).await;
     let request = Request::get(origin.url("/")).header("Fetchgate-Sha256", sha256(&file));
     let download = async || {
         let mut connection = gate.connect_tls(&origin.url("/")).await;
