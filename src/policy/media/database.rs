@@ -1,5 +1,7 @@
 //! The signature database, `mimetype-detector`: what a binary file is, its other names, and what is
 //! built on it. It panics on some malformed files, which then count as not recognised.
+//!
+//! Of six crates it named the most real files correctly, and fastest. freedesktop.org's is GPL.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
