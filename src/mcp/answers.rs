@@ -70,12 +70,14 @@ impl Relay {
             // unless its answer comes soon.
             (doubt, id) => {
                 let is_likely = matches!(doubt, Doubt::None);
-                for (key, grace) in self.calls.suspect(id.map(calls::key), is_likely) {
+                for (ticket, grace) in self.calls.suspect(id.map(calls::key), is_likely) {
                     let why = format!("{why}. No answer followed; the call may have taken effect.");
                     let relay = self.clone();
                     tokio::spawn(async move {
                         tokio::time::sleep(grace).await;
-                        relay.fail(&key, &Fault::Tool(why)).await;
+                        if let Some(key) = relay.calls.waiting_among(&[ticket]).pop() {
+                            relay.fail(&key, &Fault::Tool(why)).await;
+                        }
                     });
                 }
             }

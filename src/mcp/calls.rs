@@ -1,6 +1,7 @@
 //! The client's calls that are waiting for an answer, so that none waits for ever.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,12 +20,21 @@ pub struct Calls {
     /// The latest tasks, by id, each with the subject of the call that began it.
     tasks: Mutex<VecDeque<(String, Subject)>>,
     changed: Notify,
+    count: AtomicU64,
+}
+
+/// Names one call for work that may outlast it. A key would not: once the call is answered, its client
+/// may use the id again.
+pub struct Ticket {
+    key: String,
+    number: u64,
 }
 
 #[derive(Clone)]
 pub struct Call {
     /// As the client wrote it.
     id: String,
+    number: u64,
     pub method: String,
     pub subject: Subject,
     /// Gets the answer to a call that the relay made for itself.
@@ -76,6 +86,7 @@ impl Calls {
             (message.get("method")?.prefix(64), modern_version(message).is_some());
         let call = Call {
             id: message.get("id")?.text().to_owned(),
+            number: self.count.fetch_add(1, Ordering::Relaxed),
             subject: subject(),
             asker: None,
             wants_task: !is_modern
@@ -158,6 +169,20 @@ impl Calls {
         lock(&self.by_key).get(key).is_some_and(Call::is_waiting)
     }
 
+    pub fn tickets(&self, keys: &[String]) -> Vec<Ticket> {
+        let calls = lock(&self.by_key);
+        keys.iter().filter_map(|key| Some(calls.get(key)?.ticket(key))).collect()
+    }
+
+    /// The keys of those that have had no answer.
+    pub fn waiting_among(&self, tickets: &[Ticket]) -> Vec<String> {
+        let calls = lock(&self.by_key);
+        let waits = |Ticket { key, number }: &&Ticket| {
+            calls.get(key).is_some_and(|call| call.number == *number && call.is_waiting())
+        };
+        tickets.iter().filter(waits).map(|ticket| ticket.key.clone()).collect()
+    }
+
     pub fn waiting(&self) -> Vec<String> {
         lock(&self.by_key)
             .iter()
@@ -167,7 +192,7 @@ impl Calls {
     }
 
     /// The calls that an unreadable line may have been the answer to, and how long each may still take.
-    pub fn suspect(&self, only: Option<String>, is_likely: bool) -> Vec<(String, Duration)> {
+    pub fn suspect(&self, only: Option<String>, is_likely: bool) -> Vec<(Ticket, Duration)> {
         let mut calls = lock(&self.by_key);
         let named =
             calls.iter_mut().filter(|(key, _)| only.as_ref().is_none_or(|only| only == *key));
@@ -176,7 +201,7 @@ impl Calls {
             call.is_suspect = true;
             // A server may be long in starting.
             let is_first = matches!(call.method.as_str(), "initialize" | "server/discover");
-            (key.clone(), Duration::from_secs(if is_likely && !is_first { 3 } else { 60 }))
+            (call.ticket(key), Duration::from_secs(if is_likely && !is_first { 3 } else { 60 }))
         };
         fresh.map(grace).collect()
     }
@@ -218,6 +243,10 @@ impl Call {
     pub fn may_return_files(&self) -> bool {
         ["tools/call", "resources/read", "prompts/get", "tasks/result", "tasks/get"]
             .contains(&self.method.as_str())
+    }
+
+    fn ticket(&self, key: &str) -> Ticket {
+        Ticket { key: key.to_owned(), number: self.number }
     }
 
     fn is_waiting(&self) -> bool {

@@ -15,7 +15,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use reqwest::{Body, RequestBuilder};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::calls::{self, Fault};
+use super::calls::{self, Fault, Ticket};
 use super::{Inbox, Relay, ToServer, not_called, root};
 use crate::budget::{Claim, Holder};
 use crate::json::Node;
@@ -115,19 +115,22 @@ impl Session {
             Ok(claim) => claim,
             Err(refusal) => return self.relay.close(&keys, &not_called(&refusal)).await,
         };
+        let tickets = self.relay.calls.tickets(&keys);
         if is_method(&message, "initialize") {
             *self.endpoint.handshake.lock().await = message.original.clone();
             lock(&self.endpoint.session).clear();
-            tokio::spawn(self.clone().call(message, keys, memory));
+            tokio::spawn(self.clone().call(message, tickets, memory));
             // What the client sends next needs the session, even if it does not wait for it.
             _ = timeout(IN_ORDER, self.relay.calls.finished("initialize")).await;
         } else if let [key] = &keys[..] {
             // Without sessions, closing the stream is how a call is cancelled. With them, it frees
             // the connection.
             let cancellation = self.relay.calls.cancellation(key);
-            tokio::spawn(cancellation.run_until_cancelled_owned(self.call(message, keys, memory)));
+            tokio::spawn(
+                cancellation.run_until_cancelled_owned(self.call(message, tickets, memory)),
+            );
         } else {
-            tokio::spawn(self.call(message, keys, memory));
+            tokio::spawn(self.call(message, tickets, memory));
         }
     }
 
@@ -147,12 +150,12 @@ impl Session {
     }
 
     /// Sends a call, relays what comes back, and answers it itself if the server does not.
-    async fn call(self, message: ToServer, keys: Vec<String>, _memory: Claim) {
-        let failure = self.exchange(message, &keys).await.err().unwrap_or(HttpError::Unanswered);
-        self.relay.close(&keys, &Fault::from(failure)).await;
+    async fn call(self, message: ToServer, tickets: Vec<Ticket>, _memory: Claim) {
+        let failure = self.exchange(message, &tickets).await.err().unwrap_or(HttpError::Unanswered);
+        self.relay.close(&self.relay.calls.waiting_among(&tickets), &Fault::from(failure)).await;
     }
 
-    async fn exchange(&self, message: ToServer, keys: &[String]) -> Result<(), HttpError> {
+    async fn exchange(&self, message: ToServer, tickets: &[Ticket]) -> Result<(), HttpError> {
         let mut answer = self.post_with_recovery(&message).await?;
         if is_method(&message, "initialize") {
             lock(&self.endpoint.session).extend(answer.session());
@@ -163,7 +166,7 @@ impl Session {
             self.relay.take_message(Ok(answer.message().await?)).await;
             return Ok(());
         }
-        let is_done = || !keys.iter().any(|key| self.relay.calls.is_waiting(key));
+        let is_done = || self.relay.calls.waiting_among(tickets).is_empty();
         let (session, mut events) = (self.endpoint.session(), EventReader::default());
         for _ in 0..MAX_RESUMPTIONS {
             let ended = self.relay_events(&mut answer, &mut events, is_done).await;

@@ -21,7 +21,10 @@ async fn relay_many(memory: &str) {
         let mut call: Value = serde_json::from_slice(&seen.body).unwrap();
         let (id, sent) = (call["id"].take(), &call["params"]["arguments"]["file"]);
         let result = if sent.is_null() { result.clone() } else { json!(*sent == *encoded) };
-        match id.as_u64().unwrap() % 2 {
+        let Some(number) = id.as_u64() else {
+            return Reply::ok(Relay::answer(id, json!({"tools": []})).to_string());
+        };
+        match number % 2 {
             0 => Reply::ok(Relay::answer(id, result).to_string()),
             _ => Reply::ok(format!("data: {}\n\n", Relay::answer(id, result)))
                 .header("Content-Type", "text/event-stream"),
@@ -36,7 +39,9 @@ async fn relay_many(memory: &str) {
         }
         let mut results = Vec::new();
         for _ in 0..CALLS {
-            results.push(relay.client.next().await["result"].take());
+            let mut answer = relay.client.next().await;
+            assert!(answer["error"].is_null(), "{answer}");
+            results.push(answer["result"].take());
         }
         results
     };

@@ -40,6 +40,30 @@ async fn a_session_that_the_server_has_forgotten_is_renewed_once() {
 }
 
 #[tokio::test]
+async fn the_end_of_a_stream_does_not_fail_a_later_call_with_the_same_id() {
+    let (first_ends, second_ends) = (Latch::default(), Latch::default());
+    let event = format!("data: {}\n\n", Relay::answer(1, json!("first")));
+    let first = events(format!("{event}\n")).wait_at(event.len(), &first_ends);
+    let second = json_reply(Relay::answer(1, json!("second"))).wait_at(0, &second_ends);
+    let origin =
+        Origin::plain().answering(move |seen| match body(seen)["params"]["arguments"].as_str() {
+            Some("first") => first.clone(),
+            Some("second") => second.clone(),
+            _ => json_reply(Relay::answer(2, json!("third"))),
+        });
+    let (_setup, mut relay) = start(&origin).await;
+    relay.client.send(Relay::call(1, json!("first"))).await;
+    assert_eq!(relay.client.next().await["result"], "first");
+    relay.client.send(Relay::call(1, json!("second"))).await;
+    origin.requests.nth(1).await;
+    first_ends.open();
+    relay.client.send(Relay::call(2, json!({}))).await;
+    assert_eq!(relay.client.next().await["result"], "third");
+    second_ends.open();
+    assert_eq!(relay.client.next().await["result"], "second");
+}
+
+#[tokio::test]
 async fn a_redirect_within_the_origin_is_followed_and_a_cookie_is_sent_back() {
     let elsewhere = Origin::plain().serving(Reply::ok(""));
     let away = elsewhere.url_as("127.0.0.1", "/mcp");

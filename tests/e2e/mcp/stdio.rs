@@ -64,6 +64,20 @@ async fn a_broken_message_with_no_id_fails_a_call_that_stays_unanswered_and_only
 }
 
 #[tokio::test]
+async fn a_broken_message_does_not_fail_a_later_call_with_the_same_id() {
+    let (_setup, mut relay) = start("").await;
+    call(&mut relay, &[1, 2]).await;
+    relay.server.send(r#"{"jsonrpc":"2.0","result":Traceback"#).await;
+    relay.server.send(Relay::answer(1, json!("first"))).await;
+    assert_eq!(relay.client.next().await["result"], "first");
+    call(&mut relay, &[1]).await;
+    relay.tool_error(2).await;
+    relay.assert_idle().await;
+    relay.server.send(Relay::answer(1, json!("second"))).await;
+    assert_eq!(relay.client.next().await["result"], "second");
+}
+
+#[tokio::test]
 async fn a_stray_line_fails_no_call_however_late_the_answer_is() {
     let (_setup, mut relay) = start("").await;
     call(&mut relay, &[1]).await;
