@@ -29,8 +29,14 @@ impl Sighting {
         let mistaken = mistaken.chain(at(IN_LOWER_CASE).map(|at| at..at + IN_LOWER_CASE.len()));
         let whole_characters =
             |Range { start, end }| text.floor_char_boundary(start)..text.ceil_char_boundary(end);
+        // An id may spell the first group again, which then starts nothing.
+        let mut end_of_whole = 0;
         at(FIRST_GROUP)
-            .filter_map(move |start| Self::at(text, start))
+            .filter_map(move |start| {
+                let sighting = (start >= end_of_whole).then(|| Self::at(text, start))??;
+                end_of_whole = sighting.id.map_or(end_of_whole, |_| sighting.range.end);
+                Some(sighting)
+            })
             .chain(mistaken.map(|range| Self { range, id: None }))
             .map(move |Self { range, id }| Self { range: whole_characters(range), id })
     }
@@ -112,6 +118,18 @@ const LONGEST_ESCAPE: usize = 12;
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_handle_whose_id_spells_its_start_again_is_seen_once() {
+        for at in 0..=21 {
+            let id = FileId::parse(&format!("{}file{}", "a".repeat(at), "a".repeat(21 - at)));
+            let handle = id.unwrap().handle();
+            for between in [" ", ", ", "\",\"", "\", \""] {
+                let text = [handle.as_str(); 2].join(between);
+                assert!(Sighting::all_in(&text).map(|it| it.id).eq([id, id]), "{text}");
+            }
+        }
+    }
 
     #[test]
     fn every_change_of_one_character_is_seen_and_never_has_the_checksum() {
