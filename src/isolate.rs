@@ -89,12 +89,12 @@ impl Sandbox {
         })
     }
 
-    /// A command that runs `words` inside. `private` are folders that it must not see into.
+    /// A command that runs `words` inside.
     pub fn command(
         &self,
         words: &[OsString],
         config: &Config,
-        private: Vec<PathBuf>,
+        files: Protected,
         tripwires: &Tripwires,
     ) -> Command {
         let entry = Entry {
@@ -102,23 +102,19 @@ impl Sandbox {
             socket: [&config.run.sockets[..], &tripwires.sockets].concat(),
             tripwire: tripwires.places.clone(),
             command: words.to_vec(),
-            ..self.entry(Protected::now(config), private)
+            ..self.entry(files)
         };
         entry.to_command("enter").into()
     }
 
-    /// Covers these files once more. `spare` is a private folder that the command has no use for.
-    pub async fn protect(&self, files: Protected, spare: PathBuf) -> io::Result<ExitStatus> {
-        Command::from(self.entry(files, vec![spare]).to_command("protect")).status().await
+    /// Covers these files once more.
+    pub async fn protect(&self, files: Protected) -> io::Result<ExitStatus> {
+        Command::from(self.entry(files).to_command("protect")).status().await
     }
 
-    fn entry(
-        &self,
-        Protected { read_only, hidden, .. }: Protected,
-        private: Vec<PathBuf>,
-    ) -> Entry {
+    fn entry(&self, Protected { read_only, hidden, private, .. }: Protected) -> Entry {
         let (keeper, folder) = (self.keeper_id, self.folder.clone());
-        Entry { keeper, folder, read_only, hidden: [hidden, private].concat(), ..Entry::default() }
+        Entry { keeper, folder, read_only, hidden, private, ..Entry::default() }
     }
 
     /// Kills every process inside.

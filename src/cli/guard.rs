@@ -55,8 +55,8 @@ pub struct Guard {
     flags: GuardFlags,
     control: Control,
     inside: OnceLock<Arc<Inside>>,
-    /// At the start.
-    protected: Protected,
+    /// At the command's start.
+    protected: OnceLock<Protected>,
     drain_deadline: OnceLock<Instant>,
 }
 
@@ -81,13 +81,12 @@ impl Guard {
         let preset = source.preset.map(|preset| preset.summary());
         openings::check(&config).map_err(Failure::Usage)?;
         let daemon = Daemon::private(source, config, audience)?;
-        let protected = Protected::now(daemon.generation().files.config());
         let control = Control::open(&daemon);
         let guard = Self {
             control,
             daemon,
             flags,
-            protected,
+            protected: OnceLock::new(),
             inside: OnceLock::new(),
             drain_deadline: OnceLock::new(),
         };
@@ -137,7 +136,9 @@ impl Guard {
         let own_servers = &self.daemon.proxy.own_servers;
         if let Some(sandbox) = &self.daemon.sandbox {
             let inside = self.daemon.serve_inside(sandbox, client, has_own_servers).await?;
-            command = sandbox.command(words, config, private_folders(config)?, &inside.tripwires);
+            let files = Protected::now(config, private_folders(config)?);
+            _ = self.protected.set(files.clone());
+            command = sandbox.command(words, config, files, &inside.tripwires);
             if has_own_servers {
                 // Inside, all of these lead to the command itself.
                 no_proxy = own_hosts().chain([no_proxy]).collect::<Vec<_>>().join(",");
@@ -183,14 +184,16 @@ impl Guard {
     }
 
     async fn keep_protected(&self) -> Infallible {
-        let Some(sandbox) = &self.daemon.sandbox else { return std::future::pending().await };
-        let mut covered = self.protected.clone();
+        let (Some(sandbox), Some(mut covered)) =
+            (&self.daemon.sandbox, self.protected.get().cloned())
+        else {
+            return std::future::pending().await;
+        };
         loop {
             sleep(LOOK_AGAIN).await;
-            let config = self.daemon.generation().files.config().clone();
-            let files = Protected::now(&config);
+            let files = covered.again(self.daemon.generation().files.config());
             if std::mem::replace(&mut covered, files.clone()) != files {
-                let outcome = sandbox.protect(files, config.state_dir.join(control::FOLDER)).await;
+                let outcome = sandbox.protect(files).await;
                 if !outcome.is_ok_and(|status| status.success()) {
                     warning(
                         "one of fetchgate's files was replaced, and the command can now reach it",
@@ -219,14 +222,6 @@ impl Guard {
             inside.tripwires.look();
             inside.sandbox.end().await;
             child::take_terminal_back();
-            // Only a command that may mount could have done it.
-            let is_nested = self.daemon.generation().files.config().run.nested;
-            for path in self.protected.replaced().filter(|_| is_nested) {
-                warning(format_args!(
-                    "{} was replaced during the run; unless you did that, read it before you use it again",
-                    path.display()
-                ));
-            }
         } else if let left @ [_, ..] = &self.daemon.family.describe()[..] {
             observer
                 .tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));

@@ -1,5 +1,6 @@
 //! The namespaces themselves, and the command's way into them.
 
+mod cellar;
 mod confine;
 mod enter;
 mod forbidden;

@@ -11,23 +11,23 @@ use crate::config::Config;
 pub struct Protected {
     pub(super) read_only: Vec<PathBuf>,
     pub(super) hidden: Vec<PathBuf>,
-    /// Of both lists, in order.
+    /// Folders that it must not see into.
+    pub(super) private: Vec<PathBuf>,
+    /// Of the files, in order.
     identities: Vec<Option<(u64, u64)>>,
 }
 
 impl Protected {
-    pub fn now(config: &Config) -> Self {
+    pub fn now(config: &Config, private: Vec<PathBuf>) -> Self {
         let read_only: Vec<_> =
             config.files.public.iter().chain(&config.log.file).cloned().collect();
         let hidden = Vec::from_iter(config.files.secret.iter().cloned());
         let identities = read_only.iter().chain(&hidden).map(|path| identity(path)).collect();
-        Self { read_only, hidden, identities }
+        Self { read_only, hidden, private, identities }
     }
 
-    /// The read-only files that have been replaced since.
-    pub fn replaced(&self) -> impl Iterator<Item = &PathBuf> {
-        let files = self.read_only.iter().zip(&self.identities);
-        files.filter(|(path, was)| identity(path) != **was).map(|(path, _)| path)
+    pub fn again(&self, config: &Config) -> Self {
+        Self::now(config, self.private.clone())
     }
 }
 

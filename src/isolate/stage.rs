@@ -37,6 +37,8 @@ pub struct Entry {
     #[arg(long)]
     pub hidden: Vec<PathBuf>,
     #[arg(long)]
+    pub private: Vec<PathBuf>,
+    #[arg(long)]
     pub tripwire: Vec<PathBuf>,
     #[arg(last = true)]
     pub command: Vec<OsString>,
@@ -77,6 +79,7 @@ impl Entry {
             ("--socket", &self.socket),
             ("--read-only", &self.read_only),
             ("--hidden", &self.hidden),
+            ("--private", &self.private),
             ("--tripwire", &self.tripwire),
         ];
         for (flag, paths) in lists {

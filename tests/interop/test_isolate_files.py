@@ -1,11 +1,12 @@
 """An isolated command cannot change fetchgate's policy or log, or get at its secrets."""
 
 import os
+import sys
 
 import pytest
 
 from harness.gate import PATIENCE
-from harness.laptop import CURL, both_kernels
+from harness.laptop import CURL, SOURCES, both_kernels
 from harness.network import BAD
 
 KEY = "the-real-key"
@@ -97,6 +98,52 @@ def test_with_nested_no_mount_can_be_undone(files, laptop):
     assert files.state() == before
 
 
+# The kernel lets a mount point be renamed or deleted from any namespace where it is not one.
+UNMOUNTED = [sys.executable, SOURCES / "unmounted.py"]
+WAYS = ["pivot_root", "unshare", "clone3", "open_tree", "open_tree_attr", "fsmount"]
+PINNED = [
+    *("link.toml", "policies", "policies/work", "policies/work/policy.toml"),
+    *("to-logs", "logs", "logs/work", "logs/work/audit.jsonl"),
+    *("to-keys", "keys", "keys/work", "keys/work/key"),
+    *("local", "local/state", "local/state/ca", "local/state/control", "local/state/runs"),
+]
+
+
+@every_mode
+@pytest.mark.parametrize("way", WAYS)
+def test_nothing_is_renamed_from_a_namespace_without_our_mounts(way, flags, files, laptop):
+    laptop.write("mine", "")
+    done = laptop.isolated(*UNMOUNTED, way, *PINNED, "mine", flags=flags)
+    # A kernel that lacks a way says EINVAL.
+    outcome = {"clone3": "ENOSYS", "pivot_root": "left" if flags else "EPERM"}.get(way, "EPERM")
+    assert done.stdout.split() == [outcome, "mine"]
+
+
+def test_a_folder_that_its_owner_could_make_writable_holds_them_too(files, laptop):
+    (laptop.home / "policies").chmod(0o500)
+    done = laptop.isolated("sh", "-c", "chmod 700 policies && mv policies/work policies/old")
+    assert "busy" in done.stderr
+
+
+def test_files_that_are_replaced_again_and_again_stay_in_place_with_few_mounts(files, laptop):
+    script = """
+        while read _; do
+            while test -w "$0"; do sleep 0.02; done
+            cat /proc/self/mountinfo | wc -l
+        done
+        exec "$@\""""
+    command = [*UNMOUNTED, "pivot_root", *PINNED]
+    process = laptop.start("sh", "-c", script, files.policy, *command, flags=NESTED)
+    counts = []
+    for _ in range(20):
+        process.stdin.write("\n")
+        process.stdin.flush()
+        counts.append(int(process.stdout.readline()))
+        laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', files.policy).check_returncode()
+    assert process.communicate("\n", PATIENCE)[0].split()[1:] == ["left"]
+    assert counts[-1] <= counts[0] + 3 * 20
+
+
 @every_mode
 def test_the_command_cannot_read_a_secret_which_is_still_sent(flags, files, laptop):
     script = "cat keys/work/key to-keys/work/key; curl -sS https://api.test/good.txt > /dev/null"
@@ -126,6 +173,18 @@ def test_the_log_of_the_flag_is_written_but_not_by_the_command(laptop):
     script = f"{' '.join(CURL)} {BAD}; : > flag.jsonl"
     assert laptop.isolated("sh", "-c", script, flags=["--log", "flag.jsonl"]).returncode != 0
     assert "type_not_allowed" in (laptop.home / "flag.jsonl").read_text()
+
+
+def test_the_working_folder_stays_in_place_for_a_file_that_is_named_from_it(laptop):
+    laptop.write("a/b/flag.jsonl", "")
+    laptop.gate.argv[len(laptop.user) : len(laptop.user)] = ["env", "--chdir=a/b"]
+    done = laptop.isolated("mv", "../../a", "../../moved", flags=["--log", "flag.jsonl"])
+    assert "busy" in done.stderr
+
+
+def test_the_root_folder_can_be_the_working_folder(laptop):
+    laptop.gate.argv[len(laptop.user) : len(laptop.user)] = ["env", "--chdir=/"]
+    assert laptop.isolated("ls").stdout == laptop.plain("ls").stdout
 
 
 @every_mode

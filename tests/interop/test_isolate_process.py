@@ -5,6 +5,7 @@ import os
 import re
 import select
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,13 @@ def test_without_isolation_a_process_that_outlives_the_run_is_named(laptop):
     assert re.search(rf"still running.*\b{daemon}\b", notices(gate.stderr.read()))
 
 
+def test_two_runs_do_not_share_the_files_that_programs_name_by_process_id(laptop):
+    """Java locks one in /tmp, and warns on stdout if another has it."""
+    ids = {laptop.isolated("sh", "-c", "echo $$").stdout for _ in range(6)}
+    # Two may be equal by chance.
+    assert len(ids) > 4
+
+
 def test_ps_shows_the_commands_own_processes(laptop):
     assert laptop.isolated("sh", "-c", "cat /proc/$$/comm; true").stdout == "sh\n"
 
@@ -121,7 +129,7 @@ def test_a_shell_stops_the_run_and_resumes_it(stopper, mode, laptop):
     laptop.write(
         "job", f"echo started\n{stop}\nread word; echo got $word; curl -sS {GOOD} | wc -c; exit 7"
     )
-    screen.start("env", "PS1=prompt>", "bash", "--norc", "--noediting", "-i")
+    shell = screen.start("env", "PS1=prompt>", "bash", "--norc", "--noediting", "-i")
     screen.until("prompt>")
     screen.type(f"$FETCHGATE run {' '.join(mode)} -- sh job\n")
     screen.until("started")
@@ -129,6 +137,11 @@ def test_a_shell_stops_the_run_and_resumes_it(stopper, mode, laptop):
         screen.type("\x1a")
     screen.until("Stopped")
     screen.until("prompt>")
+    # The shell waits only for its own child, and until the job has stopped, that could take a key.
+    states = [Path(f"/proc/{pid}/stat") for pid in descendants(shell.pid)]
+    deadline = time.monotonic() + PATIENCE
+    while not any("(sh) T" in state.read_text() for state in states):
+        assert time.monotonic() < deadline
     screen.type("echo $((6 * 7))\n")
     screen.until("42")
     screen.type("fg\n")

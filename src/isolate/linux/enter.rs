@@ -14,9 +14,9 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, getpid, getppid};
-use rustix::fs::{Mode, OFlags};
 use rustix::process::fchdir;
 
+use super::cellar::{self, Cellar};
 use super::unix_sockets::UnixSockets;
 use super::{confine, mounts, protect};
 use crate::isolate::stage::ALLOCATOR_OPTIONS;
@@ -53,34 +53,34 @@ fn spawn(words: &[OsString], mask: &SigSet) -> io::Result<Pid> {
 }
 
 pub fn protect_again(entry: &Entry) -> io::Result<u8> {
-    join(entry.keeper)?;
-    protect::keep_from_command(entry).map(|()| 0)
+    let (_, cellar) = join(entry.keeper)?;
+    protect::files(entry, &cellar).map(|()| 0)
 }
 
 /// Gives the PID namespace, which is not joined yet.
-fn join(keeper: u32) -> io::Result<File> {
+fn join(keeper: u32) -> io::Result<(File, Cellar)> {
     let open = |name| File::open(format!("/proc/{keeper}/{name}"));
     let [user, network, mounts, processes] =
         ["ns/user", "ns/net", "ns/mnt", "ns/pid_for_children"].map(open);
-    let working = format!("/proc/{keeper}/cwd");
-    let working = rustix::fs::open(working, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let (working, cellar) = (cellar::open(format!("/proc/{keeper}/cwd"))?, Cellar::of(keeper)?);
     setns(user?, CloneFlags::CLONE_NEWUSER)?;
     setns(network?, CloneFlags::CLONE_NEWNET)?;
     setns(mounts?, CloneFlags::CLONE_NEWNS)?;
     // By its descriptor, since a user may be in a folder that no path leads to.
     fchdir(working)?;
-    processes
+    Ok((processes?, cellar))
 }
 
 fn isolate_self(entry: &Entry) -> io::Result<()> {
     let unix_sockets = UnixSockets::all_but(&entry.socket, entry.nested)?;
-    let processes = join(entry.keeper)?;
+    let (processes, cellar) = join(entry.keeper)?;
     // If we are still to be found there, init could not mount a /proc, and ps would get lost.
     if !Path::new("/proc/self").exists() {
         setns(processes, CloneFlags::CLONE_NEWPID)?;
     }
     mounts::replace_system_files(&entry.folder)?;
-    protect::keep_from_command(entry)?;
+    protect::files(entry, &cellar)?;
+    protect::folders(&entry.private)?;
     unix_sockets.cover();
     mounts::lay_tripwires(&entry.folder, &entry.tripwire);
     unix_sockets.close()?;

@@ -1,6 +1,8 @@
 //! The first process of the PID namespace. When it ends, the kernel kills all the others.
 
+use std::fs;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::process::{Child, Stdio};
 
 use nix::sys::signal::{SigSet, Signal};
@@ -40,6 +42,8 @@ pub fn init() -> io::Result<u8> {
             "fetchgate: warning: cannot mount /proc ({error}), so processes can outlive the run"
         );
     }
+    // Where the kernel does not allow it, they start at 2.
+    _ = start_ids_anywhere();
     confine::give_up_privileges(false)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
@@ -54,3 +58,11 @@ pub fn init() -> io::Result<u8> {
         }
     }
 }
+
+/// Programs name files in /tmp by their process id, and two runs would give out the same ones.
+fn start_ids_anywhere() -> io::Result<()> {
+    fs::write("/proc/sys/kernel/ns_last_pid", rand::random_range(IDS).to_string())
+}
+
+/// After a wrap the kernel starts at the first, and by default it wraps at the last.
+const IDS: Range<u32> = 300..32_768;

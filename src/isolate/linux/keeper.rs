@@ -13,7 +13,6 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType, ipproto, recvmsg, send, sendmsg,
@@ -21,6 +20,7 @@ use rustix::net::{
 };
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
+use super::cellar::Cellar;
 use super::{SocketTable, forbidden, init, network};
 use crate::isolate::SocketKind;
 use crate::isolate::stage::ALLOCATOR_OPTIONS;
@@ -91,7 +91,7 @@ impl Drop for Keeper {
 /// private `folder`.
 pub fn keep(folder: &Path) -> io::Result<u8> {
     let (channel, mut request) = (io::stdin(), [0; 2]);
-    let mut init = match make_namespaces() {
+    let mut init = match make_namespaces(folder) {
         Ok(init) => init,
         Err(error) => return reply(&channel, Err(error)).map(|()| 1),
     };
@@ -106,7 +106,7 @@ pub fn keep(folder: &Path) -> io::Result<u8> {
     init.kill().and_then(|()| init.wait()).map(|_| 0)
 }
 
-fn make_namespaces() -> io::Result<Child> {
+fn make_namespaces(folder: &Path) -> io::Result<Child> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     unshare(
         CloneFlags::CLONE_NEWUSER
@@ -117,8 +117,7 @@ fn make_namespaces() -> io::Result<Child> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
-    // This changes nothing, but shows now whether mounting is allowed.
-    mount_change("/", MountPropagationFlags::DOWNSTREAM)?;
+    Cellar::dig(folder)?;
     network::make_every_address_local()?;
     init::start()
 }

@@ -1,88 +1,72 @@
 //! Keeps the command from changing fetchgate's policy and logs, and from reading its secrets.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, CWD, StatVfsMountFlags, access, statvfs};
-use rustix::mount::{
-    MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind, mount_remount, move_mount,
-    open_tree,
-};
+use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
+use rustix::mount::{MountFlags, mount_bind, mount_remount};
+use rustix::process::geteuid;
 
+use super::cellar::{Cellar, empty};
 use crate::isolate::Entry;
 use crate::observe::cannot;
 
-pub fn keep_from_command(Entry { folder, read_only, hidden, .. }: &Entry) -> io::Result<()> {
-    let closed = folder.join(format!("closed-{}", std::process::id()));
-    File::options().write(true).create_new(true).mode(0o000).open(&closed)?;
-    let mut way = BTreeSet::new();
+/// This can be done again, for a file that has been replaced.
+pub fn files(Entry { read_only, hidden, private, .. }: &Entry, cellar: &Cellar) -> io::Result<()> {
     // A log may be a terminal, and a policy or a secret may have come through a pipe.
-    let read_only = read_only.iter().filter(|path| path.is_file()).map(|path| (path, path));
-    let hidden = hidden.iter().filter(|path| path.is_file() || path.is_dir());
-    for (path, shown) in read_only.chain(hidden.clone().map(|path| (path, &closed))) {
-        note_way_to(path, &mut way, 0);
-        let covered = if path.is_dir() { empty(path) } else { bind_read_only(shown, path) };
-        covered.map_err(|error| cannot("protect", path.display(), error))?;
+    let [read_only, hidden] = [read_only, hidden].map(|all| all.iter().filter(|it| it.is_file()));
+    for path in read_only.clone() {
+        let covered = mount_bind(path, path).map_err(io::Error::from);
+        covered.and_then(|()| make_read_only(path)).map_err(failure(path))?;
     }
-    let cellar = hidden.rev().find(|path| path.is_dir()).ok_or(io::ErrorKind::NotFound)?;
-    pin(&way, cellar, &closed)
-        .map_err(|error| cannot("protect", "the folders above its files", error))
+    for path in hidden.clone() {
+        cellar.close(path).and_then(|()| make_read_only(path)).map_err(failure(path))?;
+    }
+    // A mount moves with a folder that is renamed, and leaves its path free for another file.
+    let mut way = BTreeSet::new();
+    read_only.chain(hidden).chain(private).for_each(|path| note_way_to(path, &mut way, 0));
+    cellar.pin(&way).map_err(|error| cannot("protect", "the folders above its files", error))
 }
 
-/// Notes each folder and link that `path` leads through, if this user could rename it.
+/// Gives the command an empty folder of its own in the place of each.
+pub fn folders(private: &[PathBuf]) -> io::Result<()> {
+    // One may lie in another, and be gone with that.
+    let mut present = private.iter().filter(|path| path.is_dir());
+    present.try_for_each(|path| empty(path).map_err(failure(path)))
+}
+
+fn failure(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    |error| cannot("protect", path.display(), error)
+}
+
+/// Notes `path`, and each folder and link that it leads through, if this user could rename it.
 fn note_way_to(path: &Path, way: &mut BTreeSet<PathBuf>, links: usize) {
-    for (nth, step) in path.ancestors().enumerate() {
+    for step in std::path::absolute(path).unwrap_or_default().ancestors() {
         let Some((Ok(parent), name)) = step.parent().map(fs::canonicalize).zip(step.file_name())
         else {
             continue;
         };
-        let (step, is_movable) = (parent.join(name), access(&parent, Access::WRITE_OK).is_ok());
-        let target = fs::read_link(&step).ok().filter(|_| links < MOST_LINKS);
-        if is_movable && (nth > 0 || target.is_some()) {
+        let step = parent.join(name);
+        if let (Ok(target), ..MOST_LINKS) = (fs::read_link(&step), links) {
+            note_way_to(&parent.join(target), way, links + 1);
+        }
+        if step.symlink_metadata().is_ok() && could_write(&parent) {
             way.insert(step);
         }
-        target.inspect(|target| note_way_to(&parent.join(target).join("-"), way, links + 1));
     }
 }
 
-/// A mount moves with a folder that is renamed, and leaves its path free for another file. But what is
-/// mounted on cannot be renamed, whichever view of it the mount is in. So each step is mounted on in
-/// a second view, out of sight under `cellar`. In the command's own view, a mount would keep files
-/// from being moved or linked across it.
-fn pin(way: &BTreeSet<PathBuf>, cellar: &Path, file: &Path) -> io::Result<()> {
-    let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let view = |step: &PathBuf| {
-        open_tree(CWD, step.parent().unwrap_or(step), copy | OpenTreeFlags::AT_RECURSIVE)
-    };
-    let attach = |tree, place: &Path| {
-        move_mount(tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
-    };
-    // All are taken first, or a view would hold the earlier ones too.
-    let views = way.iter().map(view).collect::<Result<Vec<_>, _>>()?;
-    for (nth, (step, view)) in way.iter().zip(views).enumerate() {
-        let parent = cellar.join(nth.to_string());
-        fs::create_dir(&parent)?;
-        attach(view, &parent)?;
-        let place = parent.join(step.file_name().unwrap_or_default());
-        match place.symlink_metadata()?.is_dir() {
-            true => empty(&place)?,
-            false => attach(open_tree(CWD, file, copy)?, &place)?,
-        }
-    }
-    empty(cellar)
+fn could_write(folder: &Path) -> bool {
+    access(folder, Access::WRITE_OK).is_ok()
+        || folder.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw())
 }
 
-fn empty(folder: &Path) -> io::Result<()> {
-    Ok(mount("tmpfs", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=700")?)
-}
-
-fn bind_read_only(file: &Path, place: &Path) -> io::Result<()> {
-    mount_bind(file, place)?;
+fn make_read_only(mount: &Path) -> io::Result<()> {
     // The kernel refuses a remount that would drop one of these.
-    let present = statvfs(place)?.f_flag;
+    let present = statvfs(mount)?.f_flag;
     let kept = [
         (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
         (StatVfsMountFlags::NODEV, MountFlags::NODEV),
@@ -90,7 +74,7 @@ fn bind_read_only(file: &Path, place: &Path) -> io::Result<()> {
     ];
     let kept = kept.into_iter().filter(|(flag, _)| present.contains(*flag)).map(|(_, flag)| flag);
     Ok(mount_remount(
-        place,
+        mount,
         MountFlags::from_iter(kept) | MountFlags::BIND | MountFlags::RDONLY,
         "",
     )?)

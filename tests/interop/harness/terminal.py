@@ -5,7 +5,7 @@ import select
 import sys
 
 from .gate import PATIENCE, Word
-from .laptop import Laptop
+from .laptop import Laptop, Process
 
 
 class Terminal:
@@ -15,14 +15,15 @@ class Terminal:
         self._laptop, self._unread = laptop, ""
         self._keyboard, self._terminal = os.openpty()
 
-    def start(self, *command: Word) -> None:
+    def start(self, *command: Word) -> Process:
         laptop, streams = self._laptop, dict.fromkeys(["stdin", "stdout", "stderr"], self._terminal)
         variables = [f"FETCHGATE={os.environ['FETCHGATE']}", f"FETCHGATE_CONFIG={laptop.gate.file}"]
         session = ["setsid", "--ctty", "env", "--default-signal", *variables]
-        laptop.spawn(*laptop.user, *session, *command, **streams)
+        process = laptop.spawn(*laptop.user, *session, *command, **streams)
         os.close(self._terminal)
         # Hanging up ends a shell, which ignores TERM.
         laptop.stack.callback(os.close, self._keyboard)
+        return process
 
     def type(self, keys: str) -> None:
         os.write(self._keyboard, keys.encode())
