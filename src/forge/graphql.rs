@@ -26,12 +26,30 @@ pub fn read(body: &[u8]) -> Result<Effect, Doubt> {
     read_query(&query)
 }
 
-/// Whether the query string of a GET could hold a mutation. Any page may lie at `/graphql`, so text
-/// that lacks the keyword passes even if it is not GraphQL.
+/// Whether the query string of a GET could hold a mutation, or name a stored one. Any page may lie
+/// at `/graphql`, so one passes that has no parameter of GraphQL's.
 pub fn may_mutate(query_string: &str) -> bool {
-    url::form_urlencoded::parse(query_string.as_bytes()).any(|(name, query)| {
-        name == "query" && query.contains("mutation") && read_query(&query) != Ok(Effect::Read)
-    })
+    let parameters = |text| url::form_urlencoded::parse(str::as_bytes(text));
+    // Some servers split at a semicolon too.
+    let is_call = query_string.split(';').flat_map(parameters).any(|(name, _)| is_graphqls(&name));
+    let is_query = || {
+        !query_string.contains(';')
+            && parameters(query_string).any(|(name, _)| name == "query")
+            && parameters(query_string).all(|(name, value)| match &*name {
+                "query" => read_query(&value) == Ok(Effect::Read),
+                name => matches!(name, "variables" | "operationName"),
+            })
+    };
+    is_call && !is_query()
+}
+
+/// Servers name a stored operation by `extensions`, `id`, `doc_id`, `documentId`, `queryId`, `hash`,
+/// `operationName` and the like. Some ignore case and leading spaces, and take `id[]` for `id`.
+fn is_graphqls(parameter: &str) -> bool {
+    let name = parameter.to_ascii_lowercase();
+    let name = name.split(['[', ']']).map(str::trim).find(|it| !it.is_empty()).unwrap_or_default();
+    let starts = ["query", "variables", "operation", "extensions", "persisted", "document"];
+    starts.iter().any(|it| name.starts_with(it)) || name.ends_with("id") || name.ends_with("hash")
 }
 
 fn read_query(query: &str) -> Result<Effect, Doubt> {

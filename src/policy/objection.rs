@@ -39,7 +39,7 @@ pub fn to_call(action: Action, ask: &Ask) -> Refusal {
         (Some(Extra::WebSocket), _) => refuse("a WebSocket", "it is not a download"),
         (Some(Extra::Write), _) => refuse(
             &format!("this {method}"),
-            "it names another method, or may hold a GraphQL mutation",
+            "it names another method, or may hold a GraphQL mutation or a persisted query",
         ),
         (Some(Extra::Body), _) => refuse("a GET or HEAD with a body", "it is not a download"),
         (_, Some(Effect::Push(_))) => refuse("this push", "no rule has its refs under push"),

@@ -63,13 +63,29 @@ async fn a_write_cannot_pass_as_a_get() {
         for request in [
             get("?query=%6Dutation{merge}"),
             get("?query={a}&query=mutation{merge}"),
+            get("?Query=mutation{merge}"),
+            get("?a=1;query=mutation{merge}"),
+            get("?extensions={%22persistedQuery%22:{%22sha256Hash%22:%22ab%22}}"),
+            get("?extensions[persistedQuery][sha256Hash]=ab"),
+            get("?query={a}&documentId=ab"),
+            get("?query=ab12&persisted=true"),
+            get("?query=ab12"),
+            get("?operationName=Merge"),
+            get("?doc_id=1"),
+            get("?%20ID[]=1"),
+            get("?query_hash=ab"),
             get("").body(r#"{"query": "mutation { merge }"}"#),
             Request::get(origin.url("/a")).header("X-HTTP-Method-Override", "DELETE"),
         ] {
             let hint = gate.send(request).await.assert_refused(403, "method_not_allowed").hint();
             assert!(hint.contains("every write at this path"), "{hint}");
         }
-        for query in ["", "?query={mutations{id}}", "?query=any+words", "?tab=mutation"] {
+        for query in [
+            "",
+            "?query={mutations{id}}&variables={}&operationName=",
+            "?ref=main&page=2",
+            "?tab=mutation",
+        ] {
             gate.send(get(query)).await.assert_ok("page");
         }
     }
