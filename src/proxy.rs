@@ -104,6 +104,8 @@ struct Channel {
     dialled: Option<SocketAddr>,
     /// A reason to refuse every request on this connection.
     objection: Option<Refusal>,
+    /// The CONNECT said so.
+    is_git: bool,
 }
 
 /// A request for an origin, once the policy has let it through.
@@ -412,7 +414,7 @@ impl Channel {
     fn new(socket: &Socket) -> Self {
         let login = Login { is_local: socket.is_local(), credentials: None };
         let (remote_ip, objection) = (socket.remote_ip(), socket.objection());
-        Self { login, remote_ip, inside: None, dialled: None, objection }
+        Self { login, remote_ip, inside: None, dialled: None, objection, is_git: false }
     }
 
     /// Its client, or with none its address.

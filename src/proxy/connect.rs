@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use http::header::USER_AGENT;
 use http::{Method, Request, Response};
 use hyper::upgrade::OnUpgrade;
 use rustls::server::Acceptor;
@@ -35,7 +36,7 @@ impl Proxy {
     pub(super) async fn connect(
         self: &Arc<Self>,
         mut request: Request<Upload>,
-        channel: Channel,
+        mut channel: Channel,
         generation: Arc<Generation>,
         audit: Audit,
     ) -> Result<Reply, Refusal> {
@@ -55,6 +56,8 @@ impl Proxy {
         let authority = request.uri().authority().map_or("", |authority| authority.as_str());
         let origin = Origin::parse(Scheme::Https, authority)?;
         let tunnel = self.try_tunnel(&origin, &channel, &generation, audit).await?;
+        let user_agent = request.headers().get(USER_AGENT);
+        channel.is_git = user_agent.is_some_and(|name| name.as_bytes().starts_with(b"git/"));
         let (proxy, upgrade) = (self.clone(), hyper::upgrade::on(&mut request));
         // Some clients resolve a name themselves, connect to its address, and name it only in TLS.
         let policy = &generation.files.config().policy;
@@ -233,7 +236,11 @@ impl Proxy {
             if name != origin.host {
                 channel.objection = Some(host_mismatch("the TLS server name", &origin.host));
             }
-            let config = self.generation().authority.server_config(&name)?;
+            let mut config = self.generation().authority.server_config(&name)?;
+            // With libcurl 7.88, git hangs if an HTTP/2 window closes just before the end of a push.
+            if channel.is_git {
+                Arc::make_mut(&mut config).alpn_protocols.retain(|protocol| protocol != b"h2");
+            }
             start.into_stream(config).await
         };
         accept

@@ -11,7 +11,6 @@ from harness.hints import follow, refusals
 from servers.forge import HOST, Forge
 
 MODEL = random.Random("model").randbytes(100_000)
-POST_BUFFER = 1 << 20
 AGENT = [{"hosts": [HOST], "paths": ["/team/project.git"], "push": ["refs/heads/agent/*"]}]
 
 
@@ -39,9 +38,6 @@ class Desk:
 
     def commit(self, name, content):
         (self.folder / "project" / name).write_bytes(content)
-        if len(content) > POST_BUFFER:
-            # Over HTTP/2, git with libcurl 7.88 now and then hangs at the end of a streamed body.
-            self.shell("git config --global http.version HTTP/1.1")
         self.shell(f"cd project; git add {name}; git commit --message={name}")
 
     def push(self, words):
@@ -64,6 +60,11 @@ def test_an_lfs_clone_needs_no_rule(desk):
     desk.rules = []
     desk.clone()
     assert (desk.folder / "project/model.bin").read_bytes() == MODEL
+
+
+def test_git_is_not_offered_http2_on_which_a_large_push_can_hang(desk, forge):
+    done = desk.behind(f"GIT_TRACE_CURL=1 git -c http.version=HTTP/2 ls-remote {forge.url}")
+    assert "git-upload-pack HTTP/1.1" in done.stderr
 
 
 @pytest.mark.parametrize("forge", ["sha1", "sha256"], indirect=True)
