@@ -28,7 +28,7 @@ pub use self::http::Endpoint;
 use crate::files::{Files, StoreClient};
 use crate::json::Node;
 use crate::refusal::Refusal;
-use calls::{Calls, Fault};
+use calls::{Call, Calls, Fault, Ticket};
 use catalog::Catalog;
 pub use copies::Copies;
 pub use folders::Folders;
@@ -122,29 +122,28 @@ impl Relay {
 
     /// Answers every call that the server never will.
     pub async fn abandon(&self, why: &str) {
-        for id in self.calls.waiting() {
-            self.fail(&id, &Fault::Transport(why.to_owned())).await;
+        for ticket in self.calls.waiting() {
+            self.fail(&ticket, &Fault::Transport(why.to_owned())).await;
         }
     }
 
     /// Answers a call in the server's place, if it is still waiting. A later answer is dropped.
-    async fn fail(&self, key: &str, fault: &Fault) {
-        if let Some(call) = self.calls.fail(key) {
-            if call.asker.is_none() {
-                self.send_client(vec![call.answer_with(fault).into()]).await;
-            }
-            self.calls.changed();
-        }
+    async fn fail(&self, ticket: &Ticket, fault: &Fault) {
+        self.answer(self.calls.fail(ticket), fault).await;
     }
 
     /// The same, for calls that no later answer can come to.
-    async fn close(&self, keys: &[String], fault: &Fault) {
-        for key in keys {
-            if self.calls.is_waiting(key) {
-                self.fail(key, fault).await;
-                self.calls.forget(key);
-            }
+    async fn close(&self, tickets: &[Ticket], fault: &Fault) {
+        for ticket in tickets {
+            self.answer(self.calls.close(ticket), fault).await;
         }
+    }
+
+    async fn answer(&self, call: Option<Call>, fault: &Fault) {
+        if let Some(call) = call.filter(|call| call.asker.is_none()) {
+            self.send_client(vec![call.answer_with(fault).into()]).await;
+        }
+        self.calls.changed();
     }
 
     async fn send_client(&self, pieces: Vec<Bytes>) {
@@ -165,7 +164,7 @@ impl Relay {
         };
         if written.is_err() {
             let fault = Fault::Transport("the MCP server no longer reads its input".to_owned());
-            self.close(&message.keys(), &fault).await;
+            self.close(&self.calls.tickets(&message.keys()), &fault).await;
         }
     }
 }

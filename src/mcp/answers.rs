@@ -64,7 +64,9 @@ impl Relay {
             (Doubt::None, Some(id)) if outline.is_request() => {
                 self.send_server(Fault::Unreadable(why).to_error(id).into()).await
             }
-            (Doubt::None, Some(id)) => self.close(&[calls::key(id)], &Fault::Tool(why)).await,
+            (Doubt::None, Some(id)) => {
+                self.close(&self.calls.tickets(&[calls::key(id)]), &Fault::Tool(why)).await
+            }
             _ if outline.is_request() => {}
             // It may have been the answer to its id, or with none, to any call. Each of those fails
             // unless its answer comes soon.
@@ -75,9 +77,7 @@ impl Relay {
                     let relay = self.clone();
                     tokio::spawn(async move {
                         tokio::time::sleep(grace).await;
-                        if let Some(key) = relay.calls.waiting_among(&[ticket]).pop() {
-                            relay.fail(&key, &Fault::Tool(why)).await;
-                        }
+                        relay.fail(&ticket, &Fault::Tool(why)).await;
                     });
                 }
             }

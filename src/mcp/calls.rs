@@ -75,11 +75,11 @@ pub enum Fault {
 }
 
 impl Calls {
-    /// Notes a message from the client, and returns its key if it is a call.
-    pub fn note(&self, message: Node, subject: impl FnOnce() -> Subject) -> Option<String> {
+    /// Notes a message from the client, and returns a ticket if it is a call.
+    pub fn note(&self, message: Node, subject: impl FnOnce() -> Subject) -> Option<Ticket> {
         if let Some(cancelled) = cancelled_key(message) {
-            self.cancellation(&cancelled).cancel();
-            self.forget(&cancelled);
+            lock(&self.by_key).remove(&cancelled).inspect(|call| call.cancellation.cancel());
+            self.changed();
         }
         let key = request_key(message)?;
         let (method, is_modern) =
@@ -98,17 +98,16 @@ impl Calls {
             is_suspect: false,
             cancellation: CancellationToken::new(),
         };
-        lock(&self.by_key).insert(key.clone(), call);
-        Some(key)
+        let ticket = call.ticket(&key);
+        lock(&self.by_key).insert(key, call);
+        Some(ticket)
     }
 
     /// For a call of the relay's own. If it fails, the receiver gets nothing.
-    pub fn note_own(&self, message: Node) -> mpsc::Receiver<Bytes> {
-        let ((asker, answer), key) = (mpsc::channel(1), self.note(message, Subject::default));
-        if let Some(call) = lock(&self.by_key).get_mut(&key.unwrap_or_default()) {
-            call.asker = Some(asker);
-        }
-        answer
+    pub fn note_own(&self, message: Node) -> Option<(Ticket, mpsc::Receiver<Bytes>)> {
+        let ((asker, answer), ticket) = (mpsc::channel(1), self.note(message, Subject::default)?);
+        lock(&self.by_key).get_mut(&ticket.key)?.asker = Some(asker);
+        Some((ticket, answer))
     }
 
     /// The call has been given files, and among them the paths of `copies`.
@@ -146,27 +145,28 @@ impl Calls {
         Some(call.clone())
     }
 
-    pub fn fail(&self, key: &str) -> Option<Call> {
+    /// Gives the call if it is still waiting, and keeps it so that a late answer can be dropped.
+    pub fn fail(&self, ticket: &Ticket) -> Option<Call> {
         let mut calls = lock(&self.by_key);
-        let call = calls.get_mut(key).filter(|call| call.is_waiting())?;
+        let call = calls.get_mut(&ticket.key).filter(|call| call.waits_as(ticket))?;
         call.has_failed = true;
         Some(Call { asker: call.asker.take(), ..call.clone() })
     }
 
-    pub fn forget(&self, key: &str) {
-        lock(&self.by_key).remove(key);
-        self.changed();
+    /// Gives the call if it is still waiting, and forgets it.
+    pub fn close(&self, ticket: &Ticket) -> Option<Call> {
+        self.remove_if(&ticket.key, |call| call.waits_as(ticket))
     }
 
     /// A client that has its answer may have used the id again already.
     pub fn forget_answered(&self, key: &str) {
-        if !self.is_waiting(key) {
-            self.forget(key);
-        }
+        self.remove_if(key, |call| !call.is_waiting());
+        self.changed();
     }
 
-    pub fn is_waiting(&self, key: &str) -> bool {
-        lock(&self.by_key).get(key).is_some_and(Call::is_waiting)
+    fn remove_if(&self, key: &str, test: impl FnOnce(&Call) -> bool) -> Option<Call> {
+        let mut calls = lock(&self.by_key);
+        calls.get(key).is_some_and(test).then(|| calls.remove(key))?
     }
 
     pub fn tickets(&self, keys: &[String]) -> Vec<Ticket> {
@@ -174,20 +174,19 @@ impl Calls {
         keys.iter().filter_map(|key| Some(calls.get(key)?.ticket(key))).collect()
     }
 
-    /// The keys of those that have had no answer.
-    pub fn waiting_among(&self, tickets: &[Ticket]) -> Vec<String> {
+    pub fn is_any_waiting(&self, tickets: &[Ticket]) -> bool {
         let calls = lock(&self.by_key);
-        let waits = |Ticket { key, number }: &&Ticket| {
-            calls.get(key).is_some_and(|call| call.number == *number && call.is_waiting())
-        };
-        tickets.iter().filter(waits).map(|ticket| ticket.key.clone()).collect()
+        tickets
+            .iter()
+            .any(|ticket| calls.get(&ticket.key).is_some_and(|call| call.waits_as(ticket)))
     }
 
-    pub fn waiting(&self) -> Vec<String> {
-        lock(&self.by_key)
+    pub fn waiting(&self) -> Vec<Ticket> {
+        let calls = lock(&self.by_key);
+        calls
             .iter()
             .filter(|(_, call)| call.is_waiting())
-            .map(|(key, _)| key.clone())
+            .map(|(key, call)| call.ticket(key))
             .collect()
     }
 
@@ -251,6 +250,10 @@ impl Call {
 
     fn is_waiting(&self) -> bool {
         !self.has_failed && !self.is_answered
+    }
+
+    fn waits_as(&self, ticket: &Ticket) -> bool {
+        self.number == ticket.number && self.is_waiting()
     }
 
     pub fn answer_with(&self, fault: &Fault) -> String {

@@ -109,13 +109,13 @@ impl Session {
         if keys.is_empty() {
             return self.notify(message).await;
         }
+        let tickets = self.relay.calls.tickets(&keys);
         let connections = self.relay.files.budget().memory(Holder::NONE);
         let deadline = Instant::now() + self.relay.files.config().timeout();
         let memory = match connections.wait(CALL_COST, deadline).await {
             Ok(claim) => claim,
-            Err(refusal) => return self.relay.close(&keys, &not_called(&refusal)).await,
+            Err(refusal) => return self.relay.close(&tickets, &not_called(&refusal)).await,
         };
-        let tickets = self.relay.calls.tickets(&keys);
         if is_method(&message, "initialize") {
             *self.endpoint.handshake.lock().await = message.original.clone();
             lock(&self.endpoint.session).clear();
@@ -152,7 +152,7 @@ impl Session {
     /// Sends a call, relays what comes back, and answers it itself if the server does not.
     async fn call(self, message: ToServer, tickets: Vec<Ticket>, _memory: Claim) {
         let failure = self.exchange(message, &tickets).await.err().unwrap_or(HttpError::Unanswered);
-        self.relay.close(&self.relay.calls.waiting_among(&tickets), &Fault::from(failure)).await;
+        self.relay.close(&tickets, &Fault::from(failure)).await;
     }
 
     async fn exchange(&self, message: ToServer, tickets: &[Ticket]) -> Result<(), HttpError> {
@@ -166,7 +166,7 @@ impl Session {
             self.relay.take_message(Ok(answer.message().await?)).await;
             return Ok(());
         }
-        let is_done = || self.relay.calls.waiting_among(tickets).is_empty();
+        let is_done = || !self.relay.calls.is_any_waiting(tickets);
         let (session, mut events) = (self.endpoint.session(), EventReader::default());
         for _ in 0..MAX_RESUMPTIONS {
             let ended = self.relay_events(&mut answer, &mut events, is_done).await;

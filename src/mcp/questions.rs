@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::copies::Copies;
 use super::{Relay, calls, root};
-use crate::json::{Node, Object, quote};
+use crate::json::{Node, Object};
 use crate::sync::lock;
 
 /// What the client has said about itself.
@@ -74,10 +74,10 @@ impl Relay {
             let params = meta.iter().fold(params, |params, meta| params.with("_meta", meta));
             let id = format!("fetchgate-{:016x}", rand::random::<u64>());
             let list = Bytes::from(request(&id, "tools/list").with("params", params).to_string());
-            let mut answer = self.calls.note_own(root(&list));
+            let Some((ticket, mut answer)) = self.calls.note_own(root(&list)) else { return };
             self.send_server(list.into()).await;
             let Some(page) = self.patiently(&mut answer).await else {
-                self.calls.fail(&quote(&id));
+                self.calls.fail(&ticket);
                 return;
             };
             let next = root(&page).pointer("/result/nextCursor").and_then(Node::as_str);

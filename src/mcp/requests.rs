@@ -78,13 +78,13 @@ impl Relay {
             return;
         }
         let note = |request| self.calls.note(request, || self.subject_of(request));
-        let keys: Vec<_> = requests().filter_map(note).collect();
+        let tickets: Vec<_> = requests().filter_map(note).collect();
         match self.expand(&original).await {
             // The client has cancelled it meanwhile.
-            Ok(_) if !keys.is_empty() && !keys.iter().any(|key| self.calls.is_waiting(key)) => {}
+            Ok(_) if !tickets.is_empty() && !self.calls.is_any_waiting(&tickets) => {}
             Ok(pieces) => self.send_server(ToServer { original, pieces }).await,
             Err(refusal) => {
-                self.close(&keys, &not_called(&refusal)).await;
+                self.close(&tickets, &not_called(&refusal)).await;
                 // If the client was answering requests of the server's, the server gets an error
                 // for each.
                 let fault = Fault::Tool(format!("{}. {}", refusal.message, refusal.hint));

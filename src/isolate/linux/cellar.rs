@@ -29,7 +29,7 @@ impl Cellar {
     pub fn dig(folder: &Path) -> io::Result<()> {
         let (root, working) = (open("/")?, open(".")?);
         empty(folder)?;
-        File::options().write(true).create(true).mode(0o000).open(folder.join(CLOSED))?;
+        File::options().write(true).create_new(true).mode(0o000).open(folder.join(CLOSED))?;
         fs::create_dir(folder.join(VIEWS))?;
         dup2_stdout(open(folder)?)?;
         // This leaves the old root on top of the new one.
