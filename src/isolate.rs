@@ -112,9 +112,8 @@ impl Sandbox {
         Command::from(self.entry(files).to_command("protect")).status().await
     }
 
-    fn entry(&self, Protected { read_only, hidden, private, .. }: Protected) -> Entry {
-        let (keeper, folder) = (self.keeper_id, self.folder.clone());
-        Entry { keeper, folder, read_only, hidden, private, ..Entry::default() }
+    fn entry(&self, files: Protected) -> Entry {
+        Entry { keeper: self.keeper_id, folder: self.folder.clone(), ..files.into_entry() }
     }
 
     /// Kills every process inside.

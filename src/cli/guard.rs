@@ -222,6 +222,12 @@ impl Guard {
             inside.tripwires.look();
             inside.sandbox.end().await;
             child::take_terminal_back();
+            for path in self.protected.get().into_iter().flat_map(Protected::replaced) {
+                let path = path.display();
+                warning(format_args!(
+                    "{path} was replaced during the run, so the command may have reached it"
+                ));
+            }
         } else if let left @ [_, ..] = &self.daemon.family.describe()[..] {
             observer
                 .tell_once(&format!("still running, and now with no proxy: {}", left.join(", ")));

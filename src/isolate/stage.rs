@@ -38,6 +38,9 @@ pub struct Entry {
     pub hidden: Vec<PathBuf>,
     #[arg(long)]
     pub private: Vec<PathBuf>,
+    /// What may not be renamed or deleted.
+    #[arg(long)]
+    pub pinned: Vec<PathBuf>,
     #[arg(long)]
     pub tripwire: Vec<PathBuf>,
     #[arg(last = true)]
@@ -80,6 +83,7 @@ impl Entry {
             ("--read-only", &self.read_only),
             ("--hidden", &self.hidden),
             ("--private", &self.private),
+            ("--pinned", &self.pinned),
             ("--tripwire", &self.tripwire),
         ];
         for (flag, paths) in lists {

@@ -161,6 +161,25 @@ def test_a_file_that_an_editor_replaces_is_protected_again(files, laptop):
     process.stdout.readline()
     for path in files.policy, files.secret:
         laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', path).check_returncode()
+    output, errors = process.communicate("\n", PATIENCE)
+    assert output == "protected\n"
+    assert "link.toml was replaced" in errors and "key was replaced" in errors
+
+
+@pytest.mark.parametrize("private", ["policies", "links"])
+def test_so_is_one_that_is_named_through_a_private_folder(private, files, laptop):
+    with files.policy.open("a") as policy:
+        policy.write(f'\n[run]\nprivate = ["{laptop.home / private}"]\n')
+    laptop.directly("sh", "-c", "mkdir links && ln -s ../link.toml links/a").check_returncode()
+    laptop.gate.argv[-1] = laptop.home / "links/a"
+    script = """
+        echo; read _
+        while cat "$1" >/dev/null; do sleep 0.02; done
+        test -w "$0" || rm link.toml || echo protected"""
+    process = laptop.start("sh", "-c", script, files.policy, files.secret)
+    process.stdout.readline()
+    for path in files.policy, files.secret:
+        laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', path).check_returncode()
     assert process.communicate("\n", PATIENCE)[0] == "protected\n"
 
 
@@ -185,6 +204,17 @@ def test_the_working_folder_stays_in_place_for_a_file_that_is_named_from_it(lapt
 def test_the_root_folder_can_be_the_working_folder(laptop):
     laptop.gate.argv[len(laptop.user) : len(laptop.user)] = ["env", "--chdir=/"]
     assert laptop.isolated("ls").stdout == laptop.plain("ls").stdout
+
+
+def test_a_working_folder_that_is_closed_to_the_user_does_not_turn_isolation_off(laptop):
+    closed = laptop.home / "closed"
+    closed.mkdir(0o700)
+    identity = laptop.user[len(laptop.host.enter) : -2]
+    laptop.user = [*laptop.host.enter, "env", f"--chdir={closed}", *identity]
+    laptop.configure()
+    done = laptop.isolated("echo", "ran")
+    assert (done.stdout, done.returncode) == ("", 1)
+    assert "cannot isolate the command: Permission denied" in done.stderr
 
 
 @every_mode

@@ -7,7 +7,7 @@
 //! Those views are in the cellar, a file system beneath the root. No path leads there, and it stays
 //! in a namespace that the command makes, even if `pivot_root` then replaces all the rest.
 
-use std::collections::BTreeSet;
+use std::env::{current_dir, set_current_dir};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -27,16 +27,15 @@ pub struct Cellar(OwnedFd);
 impl Cellar {
     /// For the keeper, which then holds it as its stdout. `folder` is only borrowed for a moment.
     pub fn dig(folder: &Path) -> io::Result<()> {
-        let (root, working) = (open("/")?, open(".")?);
+        let is_at_root = current_dir().is_ok_and(|it| it == Path::new("/"));
         empty(folder)?;
         File::options().write(true).create_new(true).mode(0o000).open(folder.join(CLOSED))?;
         fs::create_dir(folder.join(VIEWS))?;
         dup2_stdout(open(folder)?)?;
-        // This leaves the old root on top of the new one.
+        // This moves our root to the cellar, and leaves the old one on top, where `..` leads.
         pivot_root(folder, folder)?;
-        fchdir(root)?;
-        chroot(".")?;
-        Ok(fchdir(working)?)
+        chroot("/..")?;
+        if is_at_root { set_current_dir("/") } else { Ok(()) }
     }
 
     pub fn of(keeper: u32) -> io::Result<Self> {
@@ -49,12 +48,12 @@ impl Cellar {
     }
 
     /// Holds these canonical paths in place, instead of any earlier ones.
-    pub fn pin(&self, paths: &BTreeSet<PathBuf>) -> io::Result<()> {
-        let new = PathBuf::from(std::process::id().to_string());
+    pub fn pin<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
+        let new = PathBuf::from(rand::random::<u64>().to_string());
         within(&self.0, || {
             fs::create_dir(&new)?;
             empty(&new)?;
-            for (nth, path) in paths.iter().enumerate() {
+            for (nth, path) in paths.enumerate() {
                 let view = new.join(nth.to_string());
                 fs::create_dir(&view)?;
                 attach(copy_of(CWD, path.parent().unwrap_or(path))?, &view, AT_LINK)?;

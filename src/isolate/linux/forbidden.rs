@@ -34,7 +34,7 @@ fn fix(read: impl Fn(&str) -> String, binary: &str) -> String {
         ),
         None => {
             "It needs user namespaces, which `unshare --user --map-current-user --net true` tests. \
-             A chroot forbids them, and user.max_user_namespaces limits them"
+             It cannot work in a chroot or on an initramfs, and user.max_user_namespaces is a limit"
                 .to_owned()
         }
     }
