@@ -67,14 +67,19 @@ pub async fn read(
     Ok(pool.offload_if_large(size, async move { parse(protocol, &body) }).await)
 }
 
-/// Whether a server could take a GET or HEAD for a write.
-pub async fn is_disguised_write(request: &mut Request<Upload>, target: &Target) -> bool {
+/// [`Effect::Unknown`] if a server could take this GET or HEAD for a write.
+pub async fn read_get(request: &mut Request<Upload>, target: &Target) -> Option<Effect> {
     let mut methods = METHOD_OVERRIDES.iter().flat_map(|name| request.headers().get_all(*name));
-    if methods.any(|method| !method.as_bytes().eq_ignore_ascii_case(b"GET")) {
-        return true;
-    }
-    Protocol::at(target) == Some(Protocol::GraphQl)
-        && (graphql::may_mutate(target.query()) || !request.body_mut().is_empty().await)
+    let why = if methods.any(|method| !method.as_bytes().eq_ignore_ascii_case(b"GET")) {
+        OVERRIDDEN.into()
+    } else if Protocol::at(target) != Some(Protocol::GraphQl) {
+        return None;
+    } else if !request.body_mut().is_empty().await {
+        "it has a body".into()
+    } else {
+        graphql::check_parameters(target.query()).err()?
+    };
+    Some(Effect::Unknown(why.into_owned()))
 }
 
 /// `body` is whole, or longer than the limit for its protocol.
@@ -91,7 +96,7 @@ pub fn parse(protocol: Protocol, body: &[u8]) -> (Effect, Tool) {
 /// Finds what would let a server read the request as another one than we do.
 fn check_head(protocol: Protocol, target: &Target, head: &HeaderMap) -> Result<(), &'static str> {
     if METHOD_OVERRIDES.iter().any(|name| head.contains_key(*name)) {
-        return Err("a header overrides its method");
+        return Err(OVERRIDDEN);
     }
     check_url(protocol, target)?;
     // A body that is labelled as a form can be JSON too, and hold other members as a form.
@@ -156,4 +161,5 @@ type Doubt = Cow<'static, str>;
 const MAX_BODY: usize = 1 << 20;
 const METHOD_OVERRIDES: [&str; 3] =
     ["x-http-method-override", "x-http-method", "x-method-override"];
+const OVERRIDDEN: &str = "a header overrides its method";
 const UNDECODED: &str = "its body cannot be decoded";

@@ -232,7 +232,8 @@ impl Proxy {
         {
             (effect, may_carry_credential) = (Some(Effect::Upload), upload.may_carry_credential);
         }
-        let extra = extra_in(&mut request, &target, &decision).await;
+        let (doubt, extra) = look_past_method(&mut request, &target, &decision).await;
+        let effect = effect.or(doubt);
         if effect.is_some() || extra.is_some() {
             let ask = Ask::new(&target, &method, client, purpose);
             decision = config.policy.judge(&Ask { effect: effect.as_ref(), extra, ..ask });
@@ -424,20 +425,24 @@ impl Channel {
     }
 }
 
-async fn extra_in(
+/// What makes a GET or HEAD more than a request for a file.
+async fn look_past_method(
     request: &mut Request<Upload>,
     target: &Target,
     decision: &Decision,
-) -> Option<Extra> {
+) -> (Option<Effect>, Option<Extra>) {
     if is_websocket(request.headers()) {
-        return Some(Extra::WebSocket);
+        return (None, Some(Extra::WebSocket));
     }
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
-    if is_get && !decision.rule.is_service() && forge::is_disguised_write(request, target).await {
-        return Some(Extra::Write);
+    if is_get
+        && !decision.rule.is_service()
+        && let Some(effect) = forge::read_get(request, target).await
+    {
+        return (Some(effect), None);
     }
     let is_fetched = is_get && decision.action == Action::Fetch && decision.verdict.is_ok();
-    (is_fetched && !request.body_mut().is_empty().await).then_some(Extra::Body)
+    (None, (is_fetched && !request.body_mut().is_empty().await).then_some(Extra::Body))
 }
 
 /// The origin that a request is for. `None` if it names none, and so is for the proxy itself.

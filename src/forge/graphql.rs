@@ -26,30 +26,32 @@ pub fn read(body: &[u8]) -> Result<Effect, Doubt> {
     read_query(&query)
 }
 
-/// Whether the query string of a GET could hold a mutation, or name a stored one. Any page may lie
-/// at `/graphql`, so one passes that has no parameter of GraphQL's.
-pub fn may_mutate(query_string: &str) -> bool {
+/// For the query string of a GET. Any page may lie at `/graphql`, so one passes that has no parameter
+/// of GraphQL's.
+pub fn check_parameters(query_string: &str) -> Result<(), Doubt> {
     let parameters = |text| url::form_urlencoded::parse(str::as_bytes(text));
     // Some servers split at a semicolon too.
-    let is_call = query_string.split(';').flat_map(parameters).any(|(name, _)| is_graphqls(&name));
-    let is_query = || {
-        !query_string.contains(';')
-            && parameters(query_string).any(|(name, _)| name == "query")
-            && parameters(query_string).all(|(name, value)| match &*name {
-                "query" => read_query(&value) == Ok(Effect::Read),
-                name => matches!(name, "variables" | "operationName"),
-            })
-    };
-    is_call && !is_query()
+    if !query_string.split(';').flat_map(parameters).any(|(name, _)| is_graphqls(&name)) {
+        return Ok(());
+    }
+    let is_input = |name: &str| matches!(name, "variables" | "operationName");
+    let rest: Vec<_> = parameters(query_string).filter(|(name, _)| !is_input(name)).collect();
+    match &rest[..] {
+        [(name, query)] if name == "query" && !query_string.contains(';') => {
+            (read_query(query)? == Effect::Read).then_some(()).ok_or("it holds a mutation".into())
+        }
+        _ => Err("its parameters are not only query, variables and operationName".into()),
+    }
 }
 
-/// Servers name a stored operation by `extensions`, `id`, `doc_id`, `documentId`, `queryId`, `hash`,
-/// `operationName` and the like. Some ignore case and leading spaces, and take `id[]` for `id`.
+/// Servers name a stored operation by `extensions`, `id`, `documentId`, `queryId`, `operationName` and
+/// the like. Some ignore case and leading spaces, and take `id[]` for `id`.
 fn is_graphqls(parameter: &str) -> bool {
     let name = parameter.to_ascii_lowercase();
     let name = name.split(['[', ']']).map(str::trim).find(|it| !it.is_empty()).unwrap_or_default();
     let starts = ["query", "variables", "operation", "extensions", "persisted", "document"];
-    starts.iter().any(|it| name.starts_with(it)) || name.ends_with("id") || name.ends_with("hash")
+    starts.iter().any(|it| name.starts_with(it))
+        || matches!(name, "id" | "doc_id" | "docid" | "hash" | "sha256hash")
 }
 
 fn read_query(query: &str) -> Result<Effect, Doubt> {

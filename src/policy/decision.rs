@@ -48,8 +48,6 @@ pub enum Purpose {
 pub enum Extra {
     Body,
     WebSocket,
-    /// It names another method in a header, or may hold a GraphQL mutation.
-    Write,
 }
 
 #[derive(Clone, Debug)]
@@ -246,7 +244,9 @@ impl<'a> Ask<'a> {
     }
 
     pub(super) fn is_download(&self) -> bool {
-        matches!(*self.method, Method::GET | Method::HEAD) && self.extra.is_none()
+        matches!(*self.method, Method::GET | Method::HEAD)
+            && self.extra.is_none()
+            && self.effect.is_none()
     }
 }
 
@@ -266,7 +266,7 @@ impl Rule {
                 (Action::Browse, !is_websocket)
             }
             Action::Browse if !self.settings.needs_whole_file() => {
-                (Action::Browse, is_get && matches!(ask.extra, None | Some(Extra::Body)))
+                (Action::Browse, is_get && !is_websocket && ask.effect.is_none())
             }
             Action::Browse | Action::Fetch => (Action::Fetch, ask.is_download()),
         }

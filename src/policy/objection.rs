@@ -37,10 +37,6 @@ pub fn to_call(action: Action, ask: &Ask) -> Refusal {
             refuse("a WebSocket", "it cannot be read").status(StatusCode::UPGRADE_REQUIRED)
         }
         (Some(Extra::WebSocket), _) => refuse("a WebSocket", "it is not a download"),
-        (Some(Extra::Write), _) => refuse(
-            &format!("this {method}"),
-            "it names another method, or may hold a GraphQL mutation or a persisted query",
-        ),
         (Some(Extra::Body), _) => refuse("a GET or HEAD with a body", "it is not a download"),
         (_, Some(Effect::Push(_))) => refuse("this push", "no rule has its refs under push"),
         (_, Some(Effect::UnfitPush(_, what))) => refuse("this push", &format!("it {what}")),
@@ -64,7 +60,6 @@ impl Policy {
         let what = match ask.effect {
             _ if rule.settings.action == Action::Model && opening.is_unchecked() => "it unchecked",
             Some(Effect::Write) => "every write at this path",
-            _ if ask.extra == Some(Extra::Write) => "every write at this path",
             _ => "it",
         };
         let wider = wider_remedy(refusal.code, rule, ask).unwrap_or_default();

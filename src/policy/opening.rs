@@ -44,7 +44,7 @@ impl Opening {
         let (action, is_own) = (rule.settings.action, ask.purpose == Purpose::Service);
         new.settings.action = match (ask.effect, ask.extra) {
             _ if !is_own => ask.is_download().then_some(Action::Fetch)?,
-            (Some(Effect::Write), _) | (_, Some(Extra::WebSocket | Extra::Write)) => Action::Api,
+            (Some(Effect::Write), _) | (_, Some(Extra::WebSocket)) => Action::Api,
             _ if matches!(action, Action::A2a | Action::Model) => action,
             (Some(Effect::Read), _) | (_, Some(Extra::Body)) => {
                 return Some(opening.passing_answers());

@@ -62,6 +62,7 @@ async fn a_write_cannot_pass_as_a_get() {
         let gate = Gate::start(&[&origin], policy).await;
         for request in [
             get("?query=%6Dutation{merge}"),
+            Request::get(origin.url("/a")).header("X-HTTP-Method-Override", "DELETE"),
             get("?query={a}&query=mutation{merge}"),
             get("?Query=mutation{merge}"),
             get("?a=1;query=mutation{merge}"),
@@ -75,15 +76,14 @@ async fn a_write_cannot_pass_as_a_get() {
             get("?%20ID[]=1"),
             get("?query_hash=ab"),
             get("").body(r#"{"query": "mutation { merge }"}"#),
-            Request::get(origin.url("/a")).header("X-HTTP-Method-Override", "DELETE"),
         ] {
             let hint = gate.send(request).await.assert_refused(403, "method_not_allowed").hint();
-            assert!(hint.contains("every write at this path"), "{hint}");
+            assert!(hint.contains("plain form") && !hint.contains("[[rule]]"), "{hint}");
         }
         for query in [
             "",
             "?query={mutations{id}}&variables={}&operationName=",
-            "?ref=main&page=2",
+            "?ref=main&utm_id=2",
             "?tab=mutation",
         ] {
             gate.send(get(query)).await.assert_ok("page");
@@ -194,6 +194,8 @@ async fn suggest_opens_the_refs_that_were_pushed_and_no_write_for_a_read() {
     for request in seen.clone() {
         gate.audit_of(gate.send(request).await.assert_ok("done")).await;
     }
+    let persisted = Request::get(origin.url("/graphql?id=1"));
+    gate.audit_of(gate.send(persisted.clone()).await.assert_ok("done")).await;
     gate.sandbox.write("audit.jsonl", gate.logs() + "\n{\"time\":\"20");
     let suggested = gate.run(&["suggest", "audit.jsonl"]).await;
     let policy = suggested.assert_exit(0).assert_says("is cut short").text();
@@ -203,7 +205,9 @@ async fn suggest_opens_the_refs_that_were_pushed_and_no_write_for_a_read() {
         gate.send(request).await.assert_ok("done");
     }
     let mutation = json_post(origin.url("/graphql"), r#"{"query": "mutation { merge }"}"#);
-    for request in [mutation, push("/*", "refs/heads/main"), push("/a", "refs/heads/\"x")] {
+    for request in
+        [mutation, persisted, push("/*", "refs/heads/main"), push("/a", "refs/heads/\"x")]
+    {
         assert_eq!(gate.send(request).await.code(), Some("method_not_allowed"), "{policy}");
     }
 }

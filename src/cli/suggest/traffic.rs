@@ -95,7 +95,7 @@ impl Traffic {
             (_, Some("write"), Some(path)) if line.refs.is_none() => {
                 needs.mutations.insert(path);
             }
-            _ if line.protocol.is_some() => needs.unfit += 1,
+            _ if line.protocol.is_some() || line.effect.is_some() => needs.unfit += 1,
             (Some(action), ..) if is_read && action != "api" => {
                 needs.download(&line, line.redirects.len())
             }
