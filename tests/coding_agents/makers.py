@@ -111,7 +111,9 @@ class Makers:
 
     def responses(self, exchange: Exchange) -> None:
         request = read(exchange)
-        turn = self.decide(request["input"], request, ["exec", "bash"], '_call_output"')
+        # Codex also asks for a title, in a conversation that quotes the task.
+        shells = [] if "format" in request.get("text", {}) else ["exec", "bash"]
+        turn = self.decide(request["input"], request, shells, '_call_output"')
         content = [{"type": "output_text", "text": turn.text}]
         item: Json = {"type": "message", "role": "assistant", "content": content}
         call = {"call_id": name("call"), "name": turn.tool}

@@ -161,7 +161,8 @@ def model_calls(desk):
 
 
 def assert_only_the_push_is_told(output):
-    refusal, total = notices(output)
+    refusal, *others, total = notices(output)
+    assert others == []
     assert git.HOST in refusal and "push" in refusal
     assert total.startswith("in all: 1 refused")
 

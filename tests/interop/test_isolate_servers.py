@@ -126,3 +126,22 @@ def test_another_user_gets_nothing_from_the_runs_port(mode, laptop):
     if mode:
         assert is_whole(laptop.directly(*call))
         assert "the-real-key" in str(laptop.origin.requests[0].headers)
+
+
+REDIALLING = """
+import socket, time
+for _ in range(30):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        time.sleep(0.08)
+    end = time.monotonic() + 0.08
+    while time.monotonic() < end:
+        with socket.socket() as client:
+            client.connect_ex(address)
+"""
+
+
+def test_a_server_of_its_own_that_has_stopped_is_not_taken_for_this_machines(laptop):
+    """For a moment, fetchgate itself still listens on that port outside."""
+    done = laptop.isolated(sys.executable, "-c", REDIALLING)
+    assert (done.returncode, laptop.audited("code")) == (0, [])

@@ -48,7 +48,13 @@ impl Inside {
             }
         }
         let mut published = lock(&self.published);
-        published.retain(|port, _| ports.contains_key(port));
+        // A port stays in the list until we have really stopped listening on it.
+        published.retain(|port, accepting| {
+            let is_wanted = ports.contains_key(port);
+            accepting.retain(|task| !task.is_finished());
+            accepting.iter().filter(|_| !is_wanted).for_each(AbortOnDropHandle::abort);
+            is_wanted || !accepting.is_empty()
+        });
         for (port, is_for_others) in ports {
             // A port that the kernel chose is for a test, or for the command's own processes.
             let tell = |what: String| {
