@@ -1,6 +1,6 @@
 """unmounted.py WAY PATH…: tries to rename each path, from a mount namespace without our mounts.
 
-It prints "left" or the error on the way there, and then each path that it could rename and put back.
+It prints "left", or the error on the way there. Then it prints each path that it could rename.
 """
 
 import ctypes
