@@ -42,6 +42,10 @@ class Files:
         laptop.directly("sh", "-ec", links).check_returncode()
         laptop.gate.argv[-1] = laptop.home / "link.toml"
 
+    def save_as_an_editor(self, *paths):
+        for path in paths:
+            self.laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', path).check_returncode()
+
     def state(self):
         names = ["link.toml", "to-logs/work/audit.jsonl", "to-keys/work/key"]
         paths = [self.laptop.home / name for name in names]
@@ -139,7 +143,7 @@ def test_files_that_are_replaced_again_and_again_stay_in_place_with_few_mounts(f
         process.stdin.write("\n")
         process.stdin.flush()
         counts.append(int(process.stdout.readline()))
-        laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', files.policy).check_returncode()
+        files.save_as_an_editor(files.policy)
     assert process.communicate("\n", PATIENCE)[0].split()[1:] == ["left"]
     assert counts[-1] <= counts[0] + 3 * 20
 
@@ -159,8 +163,7 @@ def test_a_file_that_an_editor_replaces_is_protected_again(files, laptop):
         mv policies moved || echo protected"""
     process = laptop.start("sh", "-c", script, files.policy, files.secret)
     process.stdout.readline()
-    for path in files.policy, files.secret:
-        laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', path).check_returncode()
+    files.save_as_an_editor(files.policy, files.secret)
     output, errors = process.communicate("\n", PATIENCE)
     assert output == "protected\n"
     assert "link.toml was replaced" in errors and "key was replaced" in errors
@@ -178,8 +181,7 @@ def test_so_is_one_that_is_named_through_a_private_folder(private, files, laptop
         test -w "$0" || rm link.toml || echo protected"""
     process = laptop.start("sh", "-c", script, files.policy, files.secret)
     process.stdout.readline()
-    for path in files.policy, files.secret:
-        laptop.directly("sh", "-c", 'cp "$0" new && mv new "$0"', path).check_returncode()
+    files.save_as_an_editor(files.policy, files.secret)
     assert process.communicate("\n", PATIENCE)[0] == "protected\n"
 
 
@@ -196,13 +198,13 @@ def test_the_log_of_the_flag_is_written_but_not_by_the_command(laptop):
 
 def test_the_working_folder_stays_in_place_for_a_file_that_is_named_from_it(laptop):
     laptop.write("a/b/flag.jsonl", "")
-    laptop.gate.argv[len(laptop.user) : len(laptop.user)] = ["env", "--chdir=a/b"]
+    laptop.configure("env", "--chdir=a/b")
     done = laptop.isolated("mv", "../../a", "../../moved", flags=["--log", "flag.jsonl"])
     assert "busy" in done.stderr
 
 
 def test_the_root_folder_can_be_the_working_folder(laptop):
-    laptop.gate.argv[len(laptop.user) : len(laptop.user)] = ["env", "--chdir=/"]
+    laptop.configure("env", "--chdir=/")
     assert laptop.isolated("ls").stdout == laptop.plain("ls").stdout
 
 
