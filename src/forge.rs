@@ -71,15 +71,21 @@ pub async fn read(
 pub async fn read_get(request: &mut Request<Upload>, target: &Target) -> Option<Effect> {
     let mut methods = METHOD_OVERRIDES.iter().flat_map(|name| request.headers().get_all(*name));
     let why = if methods.any(|method| !method.as_bytes().eq_ignore_ascii_case(b"GET")) {
-        OVERRIDDEN.into()
+        OVERRIDDEN
     } else if Protocol::at(target) != Some(Protocol::GraphQl) {
         return None;
     } else if !request.body_mut().is_empty().await {
-        "it has a body".into()
+        "it has a body"
     } else {
-        graphql::check_parameters(target.query()).err()?
+        return read_get_url(target);
     };
-    Some(Effect::Unknown(why.into_owned()))
+    Some(Effect::Unknown(why.to_owned()))
+}
+
+/// The same, from the URL alone.
+pub fn read_get_url(target: &Target) -> Option<Effect> {
+    Protocol::at(target).filter(|protocol| *protocol == Protocol::GraphQl)?;
+    graphql::check_parameters(target.query()).err().map(|why| Effect::Unknown(why.into_owned()))
 }
 
 /// `body` is whole, or longer than the limit for its protocol.

@@ -115,7 +115,10 @@ impl Explain {
         let tunnel =
             config.policy.decide_tunnel(origin, client).filter(|_| origin.scheme == Scheme::Https);
         let protocol = Protocol::of(&self.method, &target);
-        let effect = protocol.map(|protocol| self.assumed_effect(protocol, &target));
+        let effect = match self.method {
+            Method::GET | Method::HEAD => forge::read_get_url(&target),
+            _ => protocol.map(|protocol| self.assumed_effect(protocol, &target)),
+        };
         let ask = Ask::new(&target, &self.method, client, Purpose::Service);
         let Decision { rule, action, verdict, .. } =
             tunnel.unwrap_or_else(|| config.policy.judge(&Ask { effect: effect.as_ref(), ..ask }));

@@ -168,6 +168,15 @@ async fn the_path_of_a_refused_call_is_in_its_hint_and_in_no_log() {
 }
 
 #[tokio::test]
+async fn explain_refuses_the_gets_that_the_proxy_does() {
+    let setup = Setup::new(&[], &format!("policy.ports = [443]\n{POLICY}")).await;
+    for (path, status) in [("/graphql?id=1", 3), ("/graphql?query={a}", 0), ("/a?id=1", 0)] {
+        let url = format!("https://files.test{path}");
+        setup.run(&["explain", &url, "--address", "127.0.0.1"]).await.assert_exit(status);
+    }
+}
+
+#[tokio::test]
 async fn explain_says_what_a_body_has_to_hold() {
     let setup = Setup::new(&[], &format!("policy.ports = [443]\n{POLICY}")).await;
     for (path, flags, status, said) in [
